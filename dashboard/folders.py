@@ -1,0 +1,38 @@
+"""The data folder: the database, the secret and the collected static files, readable by their owner alone."""
+
+import contextlib
+import os
+import secrets
+import tempfile
+from pathlib import Path
+
+import platformdirs
+
+
+class Problem(Exception):
+    """Something that the person at the terminal has to mend. The message is one line, and says how."""
+
+
+def data_dir() -> Path:
+    given = os.environ.get("FLEETDECK_DATA_DIR", "").strip()
+    return Path(given).expanduser().absolute() if given else platformdirs.user_data_path("fleetdeck")
+
+
+def prepare(folder: Path) -> str:
+    """Make the folder if it is missing, and return its secret."""
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not any(folder.iterdir()):  # one that holds other things is not fleetdeck's to lock
+            folder.chmod(0o700)
+        (folder / "cache").mkdir(mode=0o700, exist_ok=True)
+        # SQLite gives its journal files the mode of the database.
+        (folder / "fleetdeck.sqlite3").touch(mode=0o600)
+        with tempfile.NamedTemporaryFile("w", dir=folder) as draft, contextlib.suppress(FileExistsError):
+            draft.write(secrets.token_urlsafe(48))
+            draft.flush()
+            os.link(draft.name, folder / "secret")  # appears whole, and only once, however many start together
+        return (folder / "secret").read_text()
+    except OSError as error:
+        raise Problem(
+            f"cannot write to the data folder {folder}: {error.strerror}. Choose another with --data-dir."
+        ) from None

@@ -1,0 +1,97 @@
+"""The API's root, its refusals and its paging."""
+
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, Generic, TypeVar
+
+from django.core.exceptions import BadRequest, RequestDataTooBig
+from django.http import Http404, HttpRequest, HttpResponse
+from ninja import NinjaAPI
+from ninja.errors import HttpError, ValidationError
+from ninja.parser import Parser
+from ninja.security import HttpBearer
+from pydantic import BaseModel, ConfigDict, Field
+
+from sessions_app.control.refusal import Refusal
+from sessions_app.models import Role
+from sessions_app.opencode.errors import OpenCodeError
+from sessions_app.opencode.text import load_json
+from sessions_app.web import errors
+
+Item = TypeVar("Item")
+Limit = Annotated[int, Field(ge=1, le=1000)]
+Offset = Annotated[int, Field(ge=0, le=10**9)]
+
+
+class _Token(HttpBearer):
+    """`AccessMiddleware` has checked the token. This only puts it in the OpenAPI description."""
+
+    def __call__(self, request: HttpRequest) -> Role | None:
+        return getattr(request, "role", None)
+
+    def authenticate(self, request: HttpRequest, token: str) -> Role | None:
+        return self(request)
+
+
+class _StorableJson(Parser):
+    def parse_body(self, request: HttpRequest) -> Any:
+        return load_json(request.body.decode("utf-8-sig"))
+
+
+api = NinjaAPI(title="fleetdeck", version="1", auth=_Token(), parser=_StorableJson(), docs_url=None)
+
+
+class Body(BaseModel):
+    """A misspelt field is refused, since ignoring it would do something that was not meant."""
+
+    model_config = ConfigDict(extra="forbid")
+
+
+class Page(BaseModel, Generic[Item]):
+    items: list[Item]
+    next: str | None = Field(description="The URL of the next page, or null")
+
+
+def paged(request: HttpRequest, found: Sequence[Any], offset: int, limit: int, shown: Callable[[Any], Any]) -> Any:
+    """`found` starts at `offset`, and has one more than `limit` if there is a next page."""
+    query = request.GET.copy()
+    query["offset"] = str(offset + limit)
+    following = f"{request.path}?{query.urlencode()}" if len(found) > limit else None
+    return {"items": [shown(row) for row in found[:limit]], "next": following}
+
+
+def key_of(request: HttpRequest) -> str:
+    return request.headers.get("Idempotency-Key", "")
+
+
+def dollars(cost: int) -> float:
+    return cost / 1_000_000
+
+
+def _refuse(request: HttpRequest, detail: str, status: int) -> HttpResponse:
+    return api.create_response(request, {"detail": detail}, status=status)
+
+
+def _invalid(request: HttpRequest, error: Any) -> HttpResponse:
+    def worded(problem: dict[str, Any]) -> str:
+        where = [str(part) for part in problem["loc"] if part not in ("body", "query", "path")]
+        return f"{'.'.join(where) or 'The body'}: {problem['msg']}."
+
+    return _refuse(request, " ".join(map(worded, error.errors[:5])), 422)
+
+
+def _http_error(request: HttpRequest, error: Any) -> HttpResponse:
+    unreadable = isinstance(error.__cause__, ValueError | RecursionError)
+    return _refuse(request, "The body is not valid JSON." if unreadable else str(error), error.status_code)
+
+
+_HANDLERS: dict[type[Exception], Callable[[HttpRequest, Any], HttpResponse]] = {
+    ValidationError: _invalid,
+    HttpError: _http_error,
+    Refusal: lambda request, error: _refuse(request, str(error), error.status),
+    OpenCodeError: lambda request, error: _refuse(request, str(error), 503),
+    BadRequest: lambda request, error: _refuse(request, str(error), 422),
+    Http404: lambda request, error: _refuse(request, str(error), 404),
+    RequestDataTooBig: errors.bad_request,
+}
+for kind, handler in _HANDLERS.items():
+    api.add_exception_handler(kind, handler)

@@ -1,0 +1,128 @@
+from typing import Any
+
+from django.http import Http404, HttpRequest
+from ninja import Router
+
+from sessions_app.api.base import Limit, Offset, Page, dollars, paged
+from sessions_app.api.shapes import AskOut, CommandOut, SessionOut, StepOut, ask_out, command_out, session_out, step_out
+from sessions_app.control import runner
+from sessions_app.control.refusal import Refusal
+from sessions_app.control.switch import offered_to
+from sessions_app.models import Command, Role, Shell
+from sessions_app.queries import activity, asks, steps, summary
+from sessions_app.web.access import Request
+from sessions_app.web.fleet import filter_in
+from sessions_app.web.middleware import zone_named
+from sessions_app.web.pages import followed
+from sessions_app.web.params import picked, session_in
+
+router = Router()
+
+
+@router.get("/sessions", response=Page[SessionOut])
+def list_sessions(
+    request: HttpRequest,
+    q: str = "",
+    state: str = "",
+    project: str = "",
+    server: int = 0,
+    root: str = "",
+    parent: str = "",
+    limit: Limit = 100,
+    offset: Offset = 0,
+) -> Any:
+    """Newest first."""
+    params = picked(request.GET, "q", "state", "project", "server", "root", "parent")
+    related = {f"{name}_id": params[name] for name in ("root", "parent") if name in params}
+    found = filter_in(params).newest_first(offset, limit + 1, **related)
+    return paged(request, found, offset, limit, session_out)
+
+
+@router.get("/sessions/{session_id}", response=SessionOut)
+def get_session(request: HttpRequest, session_id: str) -> Any:
+    return session_out(session_in({"session": session_id}))
+
+
+@router.get("/sessions/{session_id}/steps", response=Page[StepOut])
+def list_steps(request: HttpRequest, session_id: str, limit: Limit = 200, offset: Offset = 0) -> Any:
+    """Oldest first."""
+    found = steps.oldest_first(session_in({"session": session_id}).id, offset, limit + 1)
+    return paged(request, found, offset, limit, lambda numbered: step_out(numbered.step))
+
+
+@router.get("/sessions/{session_id}/inbox")
+def list_inbox(request: HttpRequest, session_id: str) -> Any:
+    """What waits to be read by the session, whoever sent it."""
+    shown = ("id", "kind", "source", "sender", "text", "delivery", "queued")
+    items = activity.waiting(session_in({"session": session_id}).id)
+    return {"items": [{name: getattr(item, name) for name in shown} for item in items], "next": None}
+
+
+@router.get("/sessions/{session_id}/shells")
+def list_shells(request: HttpRequest, session_id: str) -> Any:
+    """Those that run in the background."""
+    shells = Shell.objects.filter(session_id=session_in({"session": session_id}).id, background=True)
+    return {"items": list(shells.order_by("started").values("id", "command", "started")), "next": None}
+
+
+@router.get("/sessions/{session_id}/models")
+async def list_models(request: Request, session_id: str) -> Any:
+    """What the session can be switched to. This boots its directory in OpenCode, so it takes an operator."""
+    if not request.role.covers(Role.OPERATOR):
+        raise Refusal("This takes the operator role.", 403)
+    items = []
+    for choice in await offered_to(await runner.session(session_id)):
+        price = choice.price()
+        prices = price and price.model_dump(exclude={"tier"})
+        items.append({"model": choice.name, "context": choice.model.limit.context, "per_million_tokens": prices})
+    return {"items": items, "next": None}
+
+
+@router.get("/asks", response=Page[AskOut])
+def list_asks(request: HttpRequest, session: str = "", limit: Limit = 200, offset: Offset = 0) -> Any:
+    """The open ones, longest wait first. With `session`: its own, and those below it."""
+    found = asks.queue(session_in({"session": session}) if session else None)
+    return paged(request, found[offset:], offset, limit, ask_out)
+
+
+@router.get("/activity", response=Page[CommandOut])
+def list_activity(
+    request: HttpRequest,
+    q: str = "",
+    kind: str = "",
+    status: str = "",
+    actor: str = "",
+    session: str = "",
+    limit: Limit = 100,
+    offset: Offset = 0,
+) -> Any:
+    """Every command, newest first."""
+    about = session_in({"session": session}) if session else None
+    wanted = activity.ActivityFilter(**picked(request.GET, "q", "kind", "status", "actor"), session=about)
+    found = list(wanted.matches()[offset : offset + limit + 1])
+    receipts = activity.receipts(found)
+    return paged(request, found, offset, limit, lambda command: command_out(command, receipts.get(command.id)))
+
+
+@router.get("/activity/{slug:command_id}", response=CommandOut)
+def get_command(request: HttpRequest, command_id: str) -> Any:
+    command = Command.objects.filter(id=command_id).first()
+    if command is None:
+        raise Http404("There is no such command.")
+    return command_out(command, activity.receipts([command]).get(command.id))
+
+
+@router.get("/summary")
+def get_summary(request: HttpRequest, zone: str = "UTC") -> Any:
+    """The fleet at a glance, and the state of each server. `zone` says when today began."""
+    if (viewer_zone := zone_named(zone)) is None:
+        raise Refusal(f"There is no time zone “{zone[:60]}”. Write it like Europe/Paris.", 422)
+    found = summary.summary(viewer_zone)
+    shown = ("id", "url", "status", "problem", "heard", "version", "skipped")
+    return {
+        **{name: getattr(found, name) for name in ("needs_you", "running", "held", "unknown")},
+        "today": dollars(found.today),
+        "today_unpriced_tokens": found.today_unpriced,
+        "burn_per_hour": dollars(found.burn),
+        "servers": [{name: getattr(server, name) for name in shown} for server in followed()],
+    }

@@ -1,0 +1,136 @@
+"""What the API answers with. Money is in dollars, and times are epoch milliseconds."""
+
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from sessions_app.api.base import dollars
+from sessions_app.fleet.steps import attempts_of, mark_of
+from sessions_app.models import Ask, Command, Session, Step
+from sessions_app.opencode.facts import Usage
+from sessions_app.queries.activity import Receipt
+
+
+class Used(BaseModel):
+    cost: float
+    tokens: int = Field(description="All kinds but cache reads")
+    tokens_by_kind: dict[str, int]
+    unpriced_tokens: int = Field(description="Tokens for which no cost was reported, and so are not in `cost`")
+
+
+def used(usage: Usage, unpriced: int) -> dict[str, Any]:
+    kinds = {kind: count for kind, count in usage._asdict().items() if kind != "cost"}
+    return {"cost": dollars(usage.cost), "tokens": usage.tokens, "tokens_by_kind": kinds, "unpriced_tokens": unpriced}
+
+
+class SessionOut(Used):
+    id: str
+    parent_id: str | None
+    root_id: str
+    server: int
+    title: str
+    agent: str
+    directory: str
+    state: str
+    working: bool = Field(description="It runs, asks, or has a shell in the background")
+    now: dict[str, Any] | None
+    blocked_by: str | None
+    hold: dict[str, Any] | None
+    model: str | None
+    switch_pending: bool
+    leaf: str | None
+    tree_cost: float
+    tree_tokens: int
+    tree_unpriced_tokens: int
+    error: str | None
+    deleted: bool
+    created: int
+    updated: int
+
+
+def session_out(row: Session) -> dict[str, Any]:
+    same = ("id", "parent_id", "root_id", "server", "title", "agent", "directory", "state", "working", "now", "hold")
+    return {
+        **{name: getattr(row, name) for name in (*same, "tree_tokens", "deleted", "created", "updated")},
+        **{name: getattr(row, name) or None for name in ("blocked_by", "model", "leaf", "error")},
+        **used(row.usage, row.unpriced),
+        "switch_pending": bool(row.switched),
+        "tree_cost": dollars(row.tree_cost),
+        "tree_unpriced_tokens": row.tree_unpriced,
+    }
+
+
+class AttemptOut(BaseModel):
+    leaf: str
+    outcome: str
+    status: int | None
+    message: str
+    started: int
+    wait: int | None = None
+
+
+class StepOut(Used):
+    id: str
+    session_id: str
+    kind: str
+    model: str | None = Field(description="What the session was set to, if fleetdeck saw it")
+    leaf: str
+    mark: str | None
+    started: int
+    ended: int | None
+    tools: list[dict[str, Any]]
+    attempts: list[AttemptOut]
+
+
+def step_out(step: Step) -> dict[str, Any]:
+    return {
+        **{name: getattr(step, name) for name in ("id", "session_id", "kind", "leaf", "started")},
+        **used(step.usage, step.usage.unpriced),
+        "model": step.model or None,
+        "mark": mark_of(step) or None,
+        "ended": step.ended or None,
+        "tools": step.calls,
+        "attempts": attempts_of(step),
+    }
+
+
+class AskOut(BaseModel):
+    id: str
+    session_id: str | None
+    kind: str = Field(description="form or permission")
+    question: str
+    opened: int
+    path: list[str] = Field(description="Session ids, from the root to the asker")
+    blocks: list[str]
+    said: str
+    detail: dict[str, Any] = Field(description="A form's fields, or a permission's action, resources and save")
+
+
+def ask_out(ask: Ask) -> dict[str, Any]:
+    path = [session_id for session_id, _ in ask.path]
+    same = {name: getattr(ask, name) for name in ("id", "kind", "question", "opened", "said", "detail")}
+    return same | {"session_id": ask.session_id or None, "path": path, "blocks": path[-1 - ask.blocks : -1]}
+
+
+class CommandOut(BaseModel):
+    id: str
+    kind: str
+    actor: str
+    actor_kind: str
+    session_id: str | None
+    text: str
+    created: int
+    status: str = Field(description="running, done, failed or unconfirmed; for a message, its receipt")
+    step: int | None = Field(description="The step that read its message")
+    outcome: str
+    results: dict[str, str]
+    report: dict[str, Any]
+
+
+def command_out(command: Command, receipt: Receipt | None = None) -> dict[str, Any]:
+    same = ("id", "kind", "actor", "actor_kind", "text", "created", "outcome", "results", "report")
+    return {name: getattr(command, name) for name in same} | {
+        "session_id": command.session_id or None,
+        "status": receipt.status if receipt else command.status,
+        "step": receipt.step if receipt else None,
+    }

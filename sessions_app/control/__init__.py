@@ -1,0 +1,1 @@
+"""One function a command, each recorded. The only code that changes anything in OpenCode."""

@@ -1,0 +1,69 @@
+"""Keeps the demo's fleet going."""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+import httpx
+
+from sessions_app.demo.model import ScriptedModel
+from sessions_app.demo.sandbox import Sandbox
+from sessions_app.demo.scripts import FILES, scripts
+
+ROOTS = {  # title: project, model
+    "Bump dependencies": ("api", "lab/small"),
+    "Release to staging": ("site", "lab/small"),
+    "Nightly triage": ("api", "lab/big"),
+    "Ship 4.2": ("shop", "lab/big"),
+}
+LOOK_SECONDS = 15
+QUIET_LOOKS = 3  # long enough to see a tree finish before its like begins
+
+
+@contextlib.contextmanager
+def demo_fleet(home: Path) -> Iterator[dict[str, str]]:
+    """Yields the variables with which fleetdeck follows it."""
+    model = ScriptedModel(keep_requests=False)
+    model.scripts = scripts()
+    with contextlib.closing(model), contextlib.ExitStack() as stack:
+        sandbox = Sandbox(home, model)
+        stack.callback(sandbox.stop)
+        for project, _ in ROOTS.values():
+            _write_files(sandbox.project(project))
+        sandbox.start()
+        threading.Thread(target=_keep_going, args=(sandbox,), daemon=True).start()
+        yield {"FLEETDECK_SERVER": sandbox.url, "OPENCODE_PASSWORD": sandbox.password}
+
+
+def _write_files(project: Path) -> None:
+    for name, text in FILES.items():
+        (project / name).parent.mkdir(exist_ok=True)
+        (project / name).write_text(text)
+
+
+def _launch(sandbox: Sandbox, title: str) -> str:
+    project, model = ROOTS[title]
+    return sandbox.launch(title, title, project=project, model=model)
+
+
+def _keep_going(sandbox: Sandbox) -> None:
+    with contextlib.suppress(httpx.HTTPError):  # the demo is ending
+        latest = {title: _launch(sandbox, title) for title in ROOTS}
+        quiet = dict.fromkeys(ROOTS, 0)
+        while not sandbox.model.closing.wait(LOOK_SECONDS):
+            busy = {_root_of(sandbox, session_id) for session_id in sandbox.call("GET", "/api/session/active")}
+            for title, root in latest.items():
+                # A tree that someone stopped stays stopped: starting its twin would look like a Stop that failed.
+                finished = (
+                    root not in busy and sandbox.call("GET", f"/api/session/{root}").get("outcome") == "succeeded"
+                )
+                quiet[title] = quiet[title] + 1 if finished else 0
+                if quiet[title] > QUIET_LOOKS:
+                    latest[title] = _launch(sandbox, title)
+
+
+def _root_of(sandbox: Sandbox, session_id: str) -> str:
+    while parent := sandbox.call("GET", f"/api/session/{session_id}").get("parentID"):
+        session_id = parent
+    return session_id

@@ -1,0 +1,54 @@
+"""Gets the OpenCode binary that the demo and the tests run."""
+
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import platformdirs
+
+VERSION = "2.2.5"
+_ARCHITECTURES = {"x86_64": "x64", "amd64": "x64", "aarch64": "arm64"}
+
+
+class OpenCodeMissing(Exception):
+    """No OpenCode could be had; the message says what to do."""
+
+
+def opencode_binary(version: str = VERSION) -> Path:
+    """Install `version` with npm, once, in fleetdeck's cache. Without npm, take the one on PATH."""
+    machine = platform.machine().lower()
+    package = f"@opencode/cli-{sys.platform}-{_ARCHITECTURES.get(machine, machine)}"
+    cache = Path(os.environ.get("FLEETDECK_CACHE_DIR") or platformdirs.user_cache_path("fleetdeck"))
+    folder = cache / f"opencode-{version}"
+    binary = folder / "node_modules" / package / "bin" / "opencode"
+    if binary.exists():
+        return binary
+    if npm := shutil.which("npm"):
+        _install(npm, f"{package}@{version}", folder)
+        return binary
+    if found := shutil.which("opencode"):
+        return Path(found)
+    raise OpenCodeMissing("The demo needs OpenCode: install npm, or put `opencode` on PATH.")
+
+
+def _install(npm: str, package: str, folder: Path) -> None:
+    print(f"Installing {package} with npm (once)…", file=sys.stderr)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    # Installed beside its place and then renamed, so that Ctrl-C cannot leave half a binary behind.
+    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+        staged = Path(scratch, "staged")
+        command = [npm, "install", "--no-save", "--no-audit", "--no-fund", "--ignore-scripts", "--prefix", str(staged)]
+        done = subprocess.run([*command, package], capture_output=True, text=True, check=False)
+        if done.returncode:
+            cause = done.stderr.strip().partition("\n")[0]
+            raise OpenCodeMissing(f"npm could not install {package}: {cause}")
+        if not folder.exists():
+            staged.rename(folder)
+
+
+if __name__ == "__main__":
+    print(opencode_binary(*sys.argv[1:]))

@@ -1,0 +1,1 @@
+"""Pure rules over plain values: no I/O, and no clock of their own."""

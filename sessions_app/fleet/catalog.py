@@ -1,0 +1,71 @@
+"""The models that a directory offers, and what moving to one costs."""
+
+import difflib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sessions_app.opencode import wire
+
+
+class UnknownModel(ValueError):
+    pass
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A model with one of its variants."""
+
+    model: wire.Model
+    variant: str = ""
+
+    @property
+    def name(self) -> str:
+        return f"{self.model.provider_id}/{self.model.id}" + (f"#{self.variant}" if self.variant else "")
+
+    def price(self, context: int = 0) -> wire.Price | None:
+        """For a request of this many tokens. None if the model reports no cost."""
+        tiers = [price for price in self.model.cost if (price.tier or {}).get("size", -1) < context]
+        price = max(tiers, key=lambda price: (price.tier or {}).get("size", -1), default=None)
+        return price if price and (price.input or price.output) else None
+
+    def fits(self, context: int) -> bool:
+        return not self.model.limit.context or context <= self.model.limit.context
+
+
+def choices(models: Sequence[wire.Model]) -> list[Choice]:
+    return [Choice(model, name) for model in models for name in ("", *(variant.id for variant in model.variants))]
+
+
+def find(name: str, offered: Sequence[Choice]) -> Choice | None:
+    return next((choice for choice in offered if choice.name == name), None)
+
+
+def resolve(typed: str, offered: Sequence[Choice]) -> Choice:
+    """Letter case, spaces and a left-out provider make no difference, so long as only one model is meant."""
+    if exact := find(typed, offered):
+        return exact
+    wanted = _plain(typed).removesuffix("#default")
+    meant = [choice for choice in offered if _plain(choice.name) == wanted]
+    meant = meant or [choice for choice in offered if _plain(choice.name).partition("/")[2] == wanted]
+    if len(meant) == 1:
+        return meant[0]
+    if meant:
+        raise UnknownModel(f"“{typed.strip()}” could be {' or '.join(choice.name for choice in meant[:5])}.")
+    names = {_plain(choice.name): choice.name for choice in offered}
+    nearest = [names[name] for name in difflib.get_close_matches(wanted, names, n=3, cutoff=0)]
+    hint = f"The nearest: {', '.join(nearest)}." if nearest else "This directory has no models."
+    raise UnknownModel(f"There is no model “{typed.strip()}”. {hint}")
+
+
+def _plain(name: str) -> str:
+    return "".join(name.split()).casefold().strip("/")
+
+
+def cache_loss(context: int, current: Choice | None, new: Choice) -> int | None:
+    """What the next step costs extra, in millionths of a dollar, for sending the context afresh. None if unpriced."""
+    price = new.price(context)
+    if price is None:
+        return None
+    if current and current.name == new.name:
+        return 0
+    return round(context * (max(price.input, price.cache.write) - price.cache.read))

@@ -1,0 +1,41 @@
+"""Figures as people read them."""
+
+
+def money(cost: int) -> str:
+    dollars = cost / 1_000_000
+    if 0 < abs(dollars) < 0.00005:
+        return "<$0.0001"
+    digits = f"{abs(dollars):,.4f}" if 0 < abs(dollars) < 0.01 else f"{abs(dollars):,.2f}"
+    return f"{'−' if cost < 0 else ''}${digits}"
+
+
+def amount(count: float) -> str:
+    for size, unit in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
+        if abs(count) >= size * 0.9995:
+            scaled = count / size
+            return f"{scaled:.0f}{unit}" if abs(scaled) >= 99.95 else f"{scaled:.1f}".removesuffix(".0") + unit
+    return f"{count:.0f}"
+
+
+def spend(cost: int, unpriced: int) -> str:
+    """Never $0.00 for work whose price is unknown."""
+    if not unpriced:
+        return money(cost)
+    tokens = f"{amount(unpriced)} tokens"
+    return f"{money(cost)}, and {tokens} with no cost reported" if cost else f"{tokens}, no cost reported"
+
+
+def duration(milliseconds: float) -> str:
+    seconds = max(milliseconds, 0) / 1000
+    if seconds < 9.95:
+        return f"{seconds:.1f}".removesuffix(".0") + "s"
+    minutes, seconds = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    days, hours = divmod(hours, 24)
+    parts = [(days, "d"), (hours, "h"), (minutes, "m"), (seconds, "s")]
+    first = next(index for index, (count, _) in enumerate(parts) if count)
+    return " ".join(f"{count:.0f}{unit}" for count, unit in parts[first : first + 2] if count)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,1 @@
+"""Acts when nobody is watching, through control."""

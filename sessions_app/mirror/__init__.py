@@ -1,0 +1,1 @@
+"""Follows a server, reconciles with it, and alone writes what it reports."""

@@ -1,0 +1,127 @@
+"""Everything about a session that follows from the facts: its state, what blocks it, and its tree's sums."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sessions_app.fleet.states import state_of
+from sessions_app.fleet.steps import Call, now_of, strip_with, waits_on
+from sessions_app.mirror.batch import Batch
+from sessions_app.models import Ask, Hold, Session
+from sessions_app.models.tables import table
+
+
+def derive(batch: Batch, reachable: set[int]) -> None:
+    _draw_steps(batch)
+    asking, blocked_by = _follow_asks(batch)
+    shells: defaultdict[str, list[bool]] = defaultdict(list)
+    for shell in batch.shells.values():
+        owner = batch.sessions[shell.session_id]
+        shell.background = not waits_on(_calls(batch, owner), "shell", shell.id, shell.started)
+        shells[owner.id].append(shell.background)
+    holds: defaultdict[str, list[Hold]] = defaultdict(list)
+    for hold in table(Hold).having("session_id", batch.sessions.keys()):
+        holds[hold.session_id].append(hold)
+
+    for session in batch.sessions.values():
+        session.now = now_of(batch.steps.get(session.step_id), session.started) if session.running else None
+        session.asked, session.blocked_by = asking.get(session.id, 0), blocked_by.get(session.id, "")
+        session.shells = sum(shells[session.id])
+        session.working = not session.deleted and bool(session.running or shells[session.id] or session.id in asking)
+        _show_holds(session, holds[session.id])
+        session.search = f"{session.title} {session.agent} {session.project} {session.leaf} {session.id}".casefold()
+        session.state = state_of(
+            reachable=session.server in reachable,
+            held=session.held,
+            asking=session.id in asking,
+            running=session.running,
+            blocked=bool(session.blocked_by),
+            retrying=bool(session.now and session.now["doing"] == "retry"),
+            unfinished=session.started > session.finished,
+            outcome=session.outcome,
+        ).value
+    _sum_trees(batch)
+
+
+def _draw_steps(batch: Batch) -> None:
+    for step in sorted(batch.steps.changed(), key=lambda step: step.started):
+        session = batch.sessions[step.session_id]
+        session.strip = strip_with(session.strip, step)
+        session.leaf = session.strip[-1][2]
+        # The latest step is not billed until it ends, so the one before it may have to speak for the context.
+        if step.kind == "step" and any(step.usage) and step.id in [entry[1] for entry in session.strip[-2:]]:
+            session.context = step.input + step.cache_read + step.cache_write + step.output
+
+
+def _calls(batch: Batch, session: Session) -> Sequence[Call]:
+    """Those of the step that the session is in the middle of."""
+    step = batch.steps.get(session.step_id)
+    return step.calls if step and session.running and not step.ended and step.dispatched >= session.started else []
+
+
+def _follow_asks(batch: Batch) -> tuple[dict[str, int], dict[str, str]]:
+    """Who is asking and since when, and for each blocked session the asker that has kept it waiting longest."""
+    asking: dict[str, int] = {}
+    blocked_by: dict[str, str] = {}
+    for ask in sorted(batch.asks.values(), key=lambda ask: ask.opened):
+        if not ask.closed and (asker := batch.sessions.get(ask.session_id)):
+            asking.setdefault(asker.id, ask.opened)
+            for waiting in _describe(batch, ask, asker):
+                blocked_by.setdefault(waiting.id, asker.id)
+    return asking, blocked_by
+
+
+def _describe(batch: Batch, ask: Ask, asker: Session) -> list[Session]:
+    """Fill in what the ask's card shows, and return the ancestors that it blocks."""
+    line = [batch.sessions[session_id] for session_id in asker.lineage]
+    blocked: list[Session] = []
+    child = asker
+    for parent in reversed(line[:-1]):
+        if not waits_on(_calls(batch, parent), "subagent", child.id, child.created):
+            break
+        blocked.append(parent)
+        child = parent
+    ask.path = [[session.id, str(session)] for session in line]
+    ask.blocks, ask.said = len(blocked), asker.said
+    return blocked
+
+
+def _show_holds(session: Session, holds: list[Hold]) -> None:
+    session.held = not session.deleted and any(not hold.quiet for hold in holds)
+    session.hold = None
+    if holds:
+        # A budget's is the hardest to lift, so it is the one to know about.
+        hold = max(holds, key=lambda hold: (hold.actor_kind == "budget", hold.placed))
+        shown = ("stop_id", "top", "actor", "actor_kind", "reason", "placed", "expires", "wakes")
+        session.hold = {name: getattr(hold, name) for name in shown}
+
+
+class _Share(NamedTuple):
+    """What a session adds to the sums of its own tree and of each one above."""
+
+    tree_cost: int = 0
+    tree_tokens: int = 0
+    tree_unpriced: int = 0
+    tree_size: int = 0
+    tree_working: int = 0
+    tree_shells: int = 0
+    tree_held: int = 0
+
+
+def _share(session: Session | None) -> _Share:
+    if session is None:
+        return _Share()
+    spent = (session.cost, session.usage.tokens, session.unpriced)
+    return _Share(*spent, int(not session.deleted), int(session.working), session.shells, int(session.held))
+
+
+def _sum_trees(batch: Batch) -> None:
+    for session in batch.sessions.changed():
+        now, before = _share(session), _share(batch.sessions.before(session.id))
+        growth = [(name, new - old) for name, new, old in zip(_Share._fields, now, before, strict=True) if new != old]
+        for above in (batch.sessions[session_id] for session_id in session.lineage):
+            above.tree_updated = max(above.tree_updated, session.updated, session.created)
+            for name, amount in growth:
+                setattr(above, name, getattr(above, name) + amount)
+        if session.parent_id:
+            batch.sessions[session.parent_id].children += now.tree_size - before.tree_size

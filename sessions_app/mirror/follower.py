@@ -1,0 +1,164 @@
+"""Keeps one server mirrored, through restarts of either side."""
+
+import asyncio
+import contextlib
+import functools
+import logging
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from typing import Any
+
+from django.db import Error as DatabaseError
+
+from sessions_app import clock
+from sessions_app.hub import hub
+from sessions_app.mirror import history, snapshots
+from sessions_app.mirror.feed import Backlog, Feed
+from sessions_app.mirror.store import store
+from sessions_app.models import Server, Session
+from sessions_app.opencode import facts
+from sessions_app.opencode.client import Client
+from sessions_app.opencode.discovery import Address
+from sessions_app.opencode.errors import OpenCodeError, Unreachable, Unsupported, WrongPassword
+from sessions_app.opencode.events import UnreadableEvent, read_event
+from sessions_app.tasks import first_to_end, reading, writing
+
+logger = logging.getLogger(__name__)
+Listener = Callable[[facts.Fact], None]
+
+RETRY_SECONDS = (0.1, 0.2, 0.5, 1, 1, 1, 2)
+STORE_SECONDS = 1
+RECHECK_SECONDS = 30  # some changes send no event: an import, or a run on another server of the same home
+_STATUSES = {WrongPassword: Server.Status.WRONG_PASSWORD, Unsupported: Server.Status.UNSUPPORTED}
+
+
+class Follower:
+    def __init__(self, server: Server, locate: Callable[[], Address]) -> None:
+        self.server = server
+        self.live = asyncio.Event()
+        self.connections = 0  # how many have gone live
+        self._locate = locate
+        self._connection: tuple[Client, Feed] | None = None
+        self._listeners: list[Listener] = []
+        self._recheck = asyncio.Event()
+        self._failures = 0
+
+    @property
+    def client(self) -> Client:
+        if self._connection is None:
+            raise Unreachable(f"OpenCode is out of reach. {self.server.problem}".strip())
+        return self._connection[0]
+
+    @contextlib.contextmanager
+    def listening(self, listener: Listener) -> Iterator[None]:
+        """Hear each event as it is read, before it is stored. The listener must return at once."""
+        self._listeners = [*self._listeners, listener]
+        try:
+            yield
+        finally:
+            self._listeners = [other for other in self._listeners if other is not listener]
+
+    async def put(self, told: Iterable[facts.Fact] = ()) -> None:
+        """Store these facts, and all that has been heard so far. A database in trouble delays it only briefly."""
+        if self._connection:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._connection[1].put(told), STORE_SECONDS)
+
+    async def run(self) -> None:
+        await self._report(Server.Status.CONNECTING, skipped=0)
+        while True:
+            try:
+                await self._follow()
+            except OpenCodeError as error:
+                await self._report(_STATUSES.get(type(error), Server.Status.UNREACHABLE), str(error))
+            except Backlog:
+                await self._report(Server.Status.CONNECTING, "Events came faster than they could be stored.")
+            except Exception:
+                logger.exception("Following %s failed", self.server)
+                await self._report(Server.Status.CONNECTING, "fleetdeck met an error; its log has the details.")
+            await asyncio.sleep(RETRY_SECONDS[min(self._failures, len(RETRY_SECONDS) - 1)])
+            self._failures += 1
+
+    async def _follow(self) -> None:
+        client = Client(self._locate())
+        client.skipped = self.server.skipped
+        try:
+            version = await client.version()
+            async with client.events() as events:
+                feed = Feed(self.server.id, client)
+                self._connection = client, feed
+                await first_to_end(self._read(events, client, feed), feed.run(), self._reconcile(client, feed, version))
+        finally:
+            self._connection = None
+            self.live.clear()
+            await client.close()
+
+    async def _read(self, events: AsyncIterator[str], client: Client, feed: Feed) -> None:
+        async for text in events:
+            try:
+                told = read_event(text)
+            except UnreadableEvent as error:
+                logger.debug("Skipped an event: %s", error)
+                client.skipped += 1
+                continue
+            for fact in told:
+                for listener in self._listeners:
+                    listener(fact)
+                if isinstance(fact, facts.DirectoryClosed):
+                    self._recheck.set()
+                elif not isinstance(fact, facts.TextWritten):
+                    feed.hear(fact)
+        raise Unreachable(f"OpenCode at {client.address.url} closed the connection.")
+
+    async def _reconcile(self, client: Client, feed: Feed, version: str) -> None:
+        server = self.server.id
+        read_live = functools.partial(snapshots.read_live, client, server)
+        live = await feed.snapshot(read_live)
+        running = next(fact.running for fact in live if isinstance(fact, facts.LiveSeen))
+        await feed.put(map(facts.StepsMissed, running))
+        await self._report(Server.Status.LIVE, version=version, heard=clock.now())
+        self.connections += 1
+        self.live.set()
+
+        async def recheck() -> None:
+            inboxes = running | await reading(snapshots.with_waiting_items, server)
+            await feed.snapshot(functools.partial(snapshots.read_inboxes, client, inboxes))
+            await history.list_sessions(client, feed, server)
+            self._failures = 0
+            while True:
+                for _ in range(RECHECK_SECONDS):
+                    with contextlib.suppress(TimeoutError):
+                        await asyncio.wait_for(self._recheck.wait(), 1)
+                        break
+                    if client.skipped != self.server.skipped:
+                        await self._report(Server.Status.LIVE, skipped=client.skipped)
+                self._recheck.clear()
+                await feed.snapshot(read_live)
+                await self._report(Server.Status.LIVE, heard=clock.now())
+
+        await first_to_end(recheck(), history.fill_steps(client, feed, server))
+
+    async def _report(self, status: str, problem: str = "", **values: Any) -> None:
+        server = self.server
+        if (status, problem) != (server.status, server.problem) and (problem or server.problem):
+            logger.warning("%s", problem or f"Connected to OpenCode ({server}).")
+        elif not values and (status, problem) == (server.status, server.problem):
+            return
+        if server.live and status != Server.Status.LIVE and "skipped" not in values:
+            values["heard"] = clock.now()
+        try:
+            hub.publish(*await writing(report, server, status=status, problem=problem, **values))
+        except DatabaseError:
+            logger.exception("Could not store the state of %s", server)
+
+
+def report(server: Server, **values: Any) -> set[str]:
+    """Store how a server is doing. Its sessions' states depend on whether it can be reached."""
+    was_live = server.live
+    Server.objects.filter(id=server.id).update(**values)
+    for name, value in values.items():
+        setattr(server, name, value)
+    if was_live and server.live:
+        return {"servers"}
+    unsettled = ("running", "asking", "blocked", "retrying", "held", "cut_off", "unknown")
+    ids = Session.objects.filter(state__in=unsettled, server=server.id, deleted=False).values_list("id", flat=True)
+    return {"servers"} | store(server.id, [facts.Mentioned(session_id) for session_id in ids])

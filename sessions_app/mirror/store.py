@@ -1,0 +1,55 @@
+"""The one path by which facts reach the database."""
+
+from collections.abc import Collection, Sequence
+
+from django.db import transaction
+
+from sessions_app import clock
+from sessions_app.mirror import updates
+from sessions_app.mirror.batch import Batch
+from sessions_app.mirror.books import keep_books
+from sessions_app.mirror.derive import derive
+from sessions_app.models import Server
+from sessions_app.models.tables import table
+from sessions_app.opencode import facts
+
+
+class UnknownSessions(Exception):
+    """Nothing was stored. Describe these sessions too, or say that they do not exist, and try again."""
+
+    def __init__(self, ids: set[str]) -> None:
+        self.ids = ids
+
+
+@transaction.atomic
+def store(server: int, told: Sequence[facts.Fact], missing: Collection[str] = ()) -> set[str]:
+    """Apply the facts in one transaction, and return the topics that changed."""
+    batch = Batch(server, told, clock.now())
+    if unknown := batch.unknown(told).difference(missing):
+        raise UnknownSessions(unknown)
+    servers = table(Server).where("followed")
+    updates.apply(batch, told)
+    _adopt(batch, told, {row.id for row in servers})
+    spent = keep_books(batch, {fact.session_id for fact in told if isinstance(fact, facts.StepsFilled)})
+    derive(batch, {row.id for row in servers if row.live})
+
+    topics = {"spend"} if spent else set()
+    for session in batch.sessions.save():
+        topics |= {"fleet", f"tree:{session.root_id}", f"session:{session.id}"}
+        if session.stale:
+            topics.add(f"history:{session.server}")
+    if batch.asks.save():
+        topics.add("asks")
+    items = batch.items.save()
+    if any(item.source == "fleetdeck" for item in items) or any(isinstance(f, facts.RunEnded) for f in told):
+        topics.add("receipts")
+    for rows in (batch.steps.save(), batch.shells.save(), items):
+        topics |= {f"session:{row.session_id}" for row in rows}
+    return topics
+
+
+def _adopt(batch: Batch, told: Sequence[facts.Fact], followed: set[int]) -> None:
+    """A session first met at an address that is no longer followed belongs to the server that lists it now."""
+    for fact in told:
+        if isinstance(fact, facts.SessionSeen) and batch.sessions[fact.session_id].server not in followed:
+            batch.sessions[fact.session_id].server = batch.server

@@ -1,0 +1,277 @@
+"""What servers report. Only the mirror writes it.
+
+Rows refer to each other by OpenCode's ids, without foreign keys: they arrive in any order, and outlive each other.
+"""
+
+from pathlib import PurePath
+
+from django.db import models
+from django.db.models import Q
+
+from sessions_app.fleet.trees import lineage
+from sessions_app.opencode.facts import Usage
+
+
+class Server(models.Model):
+    class Status(models.TextChoices):
+        CONNECTING = "connecting"
+        LIVE = "live"
+        UNREACHABLE = "unreachable"
+        WRONG_PASSWORD = "wrong_password"
+        UNSUPPORTED = "unsupported"
+
+    url = models.TextField(unique=True)  # empty for the local service, which moves
+    followed = models.BooleanField(default=True)
+    status = models.TextField(choices=Status, default=Status.CONNECTING)
+    problem = models.TextField(default="")
+    heard = models.BigIntegerField(default=0)  # when it was last known to be live
+    version = models.TextField(default="")
+    skipped = models.BigIntegerField(default=0)  # unreadable events, since fleetdeck started
+
+    def __str__(self) -> str:
+        return self.url.partition("://")[2] or "Local service"
+
+    @property
+    def live(self) -> bool:
+        return self.status == self.Status.LIVE
+
+
+class Billed(models.Model):
+    cost = models.BigIntegerField(default=0)
+    input = models.BigIntegerField(default=0)
+    output = models.BigIntegerField(default=0)
+    reasoning = models.BigIntegerField(default=0)
+    cache_read = models.BigIntegerField(default=0)
+    cache_write = models.BigIntegerField(default=0)
+
+    class Meta:
+        abstract = True
+
+    @property
+    def usage(self) -> Usage:
+        return Usage(self.cost, self.input, self.output, self.reasoning, self.cache_read, self.cache_write)
+
+    @usage.setter
+    def usage(self, usage: Usage) -> None:
+        self.cost, self.input, self.output, self.reasoning, self.cache_read, self.cache_write = usage
+
+
+def project_of(directory: str) -> str:
+    return PurePath(directory.replace("\\", "/")).name or directory
+
+
+class Session(Billed):
+    id = models.TextField(primary_key=True)
+    server = models.IntegerField()  # the one that last ran it
+    parent_id = models.TextField(null=True)
+    root_id = models.TextField()
+    path = models.TextField()  # /root/child/itself/
+    title = models.TextField(default="")
+    agent = models.TextField(default="")
+    directory = models.TextField(default="")
+    model = models.TextField(default="")
+    created = models.BigIntegerField(default=0)
+    updated = models.BigIntegerField(default=0)
+    forked = models.BooleanField(default=False)
+    archived = models.BooleanField(default=False)
+    deleted = models.BooleanField(default=False)  # kept for its spend
+
+    running = models.BooleanField(default=False)
+    started = models.BigIntegerField(default=0)  # its latest run
+    finished = models.BigIntegerField(default=0)  # the latest that ended
+    outcome = models.TextField(default="")
+    error = models.TextField(default="")
+    switched = models.BigIntegerField(default=0)  # a model switch after which no step has been served
+
+    # Derived, so that a row is drawn from this table alone.
+    state = models.TextField(default="idle")
+    working = models.BooleanField(default=False)
+    held = models.BooleanField(default=False)
+    hold = models.JSONField(null=True)
+    now = models.JSONField(null=True)
+    asked = models.BigIntegerField(default=0)  # when its oldest open ask was opened
+    blocked_by = models.TextField(default="")
+    shells = models.IntegerField(default=0)  # in the background
+    step_id = models.TextField(default="")
+    leaf = models.TextField(default="")
+    strip = models.JSONField(default=list)
+    said = models.TextField(default="")
+    context = models.BigIntegerField(default=0)  # tokens in its latest billed step
+    unpriced = models.BigIntegerField(default=0)
+    search = models.TextField(default="")
+    children = models.IntegerField(default=0)
+
+    # Sums over the session and all below it.
+    tree_cost = models.BigIntegerField(default=0)
+    tree_tokens = models.BigIntegerField(default=0)
+    tree_unpriced = models.BigIntegerField(default=0)
+    tree_size = models.IntegerField(default=0)
+    tree_working = models.IntegerField(default=0)
+    tree_shells = models.IntegerField(default=0)
+    tree_held = models.IntegerField(default=0)
+    tree_updated = models.BigIntegerField(default=0)
+
+    books = models.JSONField(null=True)  # what the kept sums hold for it; see mirror.books
+    stale = models.BooleanField(default=False)  # some of its steps have yet to be read
+    filled = models.BigIntegerField(default=0)  # those begun before this have been
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["parent_id", "tree_updated"], name="session_children"),
+            models.Index(fields=["root_id", "created"], name="session_tree"),
+            models.Index(fields=["created", "id"], name="session_created"),
+            models.Index(fields=["state", "root_id"], name="session_state"),
+            # Narrow, so that a search scans this and not the table.
+            models.Index(
+                fields=["deleted", "directory", "root_id", "state", "server", "search"], name="session_search"
+            ),
+            models.Index(fields=["root_id"], condition=Q(tree_working__gt=0), name="session_working"),
+            models.Index(fields=["server", "working", "updated"], condition=Q(stale=True), name="session_stale"),
+        ]
+
+    def __str__(self) -> str:
+        return self.title.strip() or "Untitled"
+
+    @property
+    def lineage(self) -> list[str]:
+        """Root first, itself last."""
+        return lineage(self.path)
+
+    @property
+    def depth(self) -> int:
+        return self.path.count("/") - 2
+
+    @property
+    def project(self) -> str:
+        return project_of(self.directory)
+
+
+class Step(Billed):
+    id = models.TextField(primary_key=True)
+    session_id = models.TextField()
+    kind = models.TextField(default="step")  # or "compaction"
+    # Where it is booked: as its session was at the time.
+    server = models.IntegerField()
+    root_id = models.TextField()
+    directory = models.TextField()
+    agent = models.TextField(default="")
+    model = models.TextField(default="")  # what the session was set to, if that was seen
+    leaf = models.TextField(default="")
+    switched = models.BooleanField(default=False)  # the first after a model switch
+    started = models.BigIntegerField(default=0)  # its first attempt
+    dispatched = models.BigIntegerField(default=0)  # its last
+    streamed = models.BigIntegerField(default=0)  # the model's reply was complete
+    ended = models.BigIntegerField(default=0)  # and its tools were
+    retry_due = models.BigIntegerField(default=0)
+    phase = models.TextField(default="")
+    finish = models.TextField(default="")
+    error = models.TextField(default="")
+    status = models.IntegerField(null=True)
+    calls = models.JSONField(default=list)
+    attempts = models.JSONField(default=list)  # those before the one that served it
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["session_id", "started", "id"], name="step_session"),
+            models.Index(fields=["ended", "cost"], name="step_ended"),
+        ]
+
+
+class Leaf(models.Model):
+    """Leaves in the order that they were first seen, which gives each its colour for good."""
+
+    name = models.TextField(unique=True)
+
+
+class Ask(models.Model):
+    # Closings that OpenCode does not report. Being inferred, they give way to any word from it.
+    VANISHED = "vanished"
+    DROPPED = "dropped"
+
+    id = models.TextField(primary_key=True)
+    server = models.IntegerField()
+    session_id = models.TextField()  # empty on a form that an MCP server raised
+    root_id = models.TextField()
+    directory = models.TextField()
+    kind = models.TextField()  # "form" or "permission"
+    detail = models.JSONField()
+    opened = models.BigIntegerField()
+    closed = models.BigIntegerField(default=0)
+    outcome = models.TextField(default="")
+    closed_by = models.TextField(default="")
+    answer = models.JSONField(null=True)
+    # Derived while it is open.
+    said = models.TextField(default="")
+    path = models.JSONField(default=list)  # [id, title] from the root to the asker
+    blocks = models.IntegerField(default=0)  # how many of the nearest ancestors wait on it
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["closed", "opened"], name="ask_queue"),
+            models.Index(fields=["root_id", "closed"], name="ask_tree"),
+        ]
+
+    @property
+    def question(self) -> str:
+        """What it asks, for where there is room for one line."""
+        if self.kind == "permission":
+            return f"{self.detail['action']}: {', '.join(self.detail['resources'])}"
+        first = self.detail["fields"][0] if self.detail["question"] and self.detail["fields"] else {}
+        return str(first.get("description") or self.detail["title"])
+
+
+class Shell(models.Model):
+    """A running shell."""
+
+    id = models.TextField(primary_key=True)
+    server = models.IntegerField()
+    session_id = models.TextField(db_index=True)
+    directory = models.TextField()
+    command = models.TextField()
+    started = models.BigIntegerField()
+    background = models.BooleanField(default=False)
+
+
+class InboxItem(models.Model):
+    """Something that waits to be read by a session, or that fleetdeck sent and so keeps the receipt of."""
+
+    WAITING, DELIVERED, WITHDRAWN, GONE = "waiting", "delivered", "withdrawn", "gone"
+
+    id = models.TextField(primary_key=True)
+    session_id = models.TextField()
+    kind = models.TextField()
+    source = models.TextField()
+    sender = models.TextField()
+    text = models.TextField()
+    delivery = models.TextField()
+    queued = models.BigIntegerField()
+    status = models.TextField(default=WAITING)
+    left = models.BigIntegerField(default=0)
+
+    class Meta:
+        indexes = [models.Index(fields=["status", "session_id"], name="item_waiting")]
+
+
+class Spend(Billed):
+    """A kept sum. `fleet.money` says what the grains and the figures are."""
+
+    pk = models.CompositePrimaryKey("grain", "start", "root_id", "leaf", "agent", "directory", "server")
+    grain = models.SmallIntegerField()
+    start = models.BigIntegerField()
+    server = models.IntegerField()
+    directory = models.TextField()
+    root_id = models.TextField()
+    agent = models.TextField()
+    leaf = models.TextField()
+    unpriced = models.BigIntegerField()
+    steps = models.BigIntegerField()
+    model_ms = models.BigIntegerField()
+    timed = models.BigIntegerField()
+    attempts = models.BigIntegerField()
+    errors = models.BigIntegerField()
+    limited = models.BigIntegerField()
+    failed_from = models.BigIntegerField()
+    failed_to = models.BigIntegerField()
+
+    class Meta:
+        indexes = [models.Index(fields=["root_id", "grain", "start"], condition=~Q(root_id=""), name="spend_tree")]

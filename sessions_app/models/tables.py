@@ -1,0 +1,88 @@
+"""Reads and writes for the hot paths. The ORM takes longer to build these statements than the database to run them."""
+
+import functools
+import json
+import operator
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any, Generic, TypeVar
+
+from django.db import connection, models
+
+Row = TypeVar("Row", bound=models.Model)
+_IDS_AT_ONCE = 500
+
+
+class Table(Generic[Row]):
+    def __init__(self, model: type[Row]) -> None:
+        self.model = model
+        fields = model._meta.concrete_fields
+        self.columns = [field.attname for field in fields]
+        self.values: Callable[[Row], tuple[Any, ...]] = operator.attrgetter(*self.columns)
+        self._json = [index for index, field in enumerate(fields) if isinstance(field, models.JSONField)]
+        self._flags = [index for index, field in enumerate(fields) if isinstance(field, models.BooleanField)]
+        self._name = model._meta.db_table
+        self._select = f"SELECT {_listed(self.columns)} FROM {self._name} WHERE "
+
+    def where(self, condition: str, *params: Any) -> list[Row]:
+        """`condition` is SQL from the code; anything else goes in `params`."""
+        with connection.cursor() as cursor:
+            cursor.execute(self._select + condition, params)
+            return [self._row(list(values)) for values in cursor.fetchall()]
+
+    def having(self, column: str, wanted: Collection[Any], condition: str = "TRUE") -> list[Row]:
+        found = (self.where(f"{column} IN ({marks(chunk)}) AND {condition}", *chunk) for chunk in _chunks(wanted))
+        return [row for rows in found for row in rows]
+
+    def delete(self, ids: Collection[str]) -> None:
+        for chunk in _chunks(ids):
+            with connection.cursor() as cursor:
+                cursor.execute(f"DELETE FROM {self._name} WHERE id IN ({marks(chunk)})", chunk)
+
+    def _row(self, values: list[Any]) -> Row:
+        for index in self._json:
+            values[index] = values[index] and json.loads(values[index])
+        for index in self._flags:
+            values[index] = bool(values[index])
+        return self.model.from_db(connection.alias, self.columns, values)
+
+    def save(self, rows: Iterable[Row]) -> None:
+        """Insert them, or overwrite them whole."""
+        updates = [f'"{column}" = excluded."{column}"' for column in self.columns if column != "id"]
+        self._upsert(self.columns, ["id"], updates, [self._stored(row) for row in rows])
+
+    def _stored(self, row: Row) -> list[Any]:
+        values = list(self.values(row))
+        for index in self._json:
+            values[index] = None if values[index] is None else json.dumps(values[index], separators=(",", ":"))
+        return values
+
+    def add(self, keys: Sequence[str], sums: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+        """Add to the sums of the rows with these keys, making those that are missing."""
+        updates = [f'"{column}" = {self._name}."{column}" + excluded."{column}"' for column in sums]
+        self._upsert([*keys, *sums], keys, updates, rows)
+
+    def _upsert(self, columns: Sequence[str], keys: Sequence[str], updates: list[str], rows: Sequence[Any]) -> None:
+        if rows:
+            insert = f"INSERT INTO {self._name} ({_listed(columns)}) VALUES ({marks(columns)})"
+            with connection.cursor() as cursor:
+                cursor.executemany(f"{insert} ON CONFLICT ({_listed(keys)}) DO UPDATE SET {', '.join(updates)}", rows)
+
+
+def _chunks(wanted: Collection[Any]) -> list[list[Any]]:
+    values = list(wanted)
+    return [values[start : start + _IDS_AT_ONCE] for start in range(0, len(values), _IDS_AT_ONCE)]
+
+
+def _listed(columns: Iterable[str]) -> str:
+    return ", ".join(f'"{column}"' for column in columns)
+
+
+def marks(values: Collection[Any]) -> str:
+    return ", ".join(["%s"] * len(values))
+
+
+_table = functools.cache(Table)
+
+
+def table(model: type[Row]) -> Table[Row]:
+    return _table(model)

@@ -1,0 +1,182 @@
+"""The calls that fleetdeck makes to a server."""
+
+import contextlib
+import json
+from collections.abc import AsyncGenerator
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from sessions_app.opencode import facts, translate, wire
+from sessions_app.opencode.connection import Connection
+from sessions_app.opencode.discovery import Address
+from sessions_app.opencode.errors import Refused, Unsupported
+from sessions_app.opencode.text import storable
+
+PAGE = 200  # the most that every version serves
+Shape = TypeVar("Shape", bound=wire.Wire)
+
+
+class Client(Connection):
+    def __init__(self, address: Address) -> None:
+        super().__init__(address)
+        self.skipped = 0  # events and listed objects that could not be read
+
+    async def _data(self, path: str, **params: Any) -> Any:
+        return (await self._wrapped(path, **params))["data"]
+
+    async def _wrapped(self, path: str, **params: Any) -> dict[str, Any]:
+        reply = await self.call("GET", path, **params)
+        if not isinstance(reply, dict) or not isinstance(reply.get("data"), list | dict):
+            raise Unsupported(f"{self.address.url} answered {path} in a shape that fleetdeck does not know.")
+        return reply
+
+    def _each(self, shape: type[Shape], items: list[Any]) -> list[Shape]:
+        """One odd object must not hide the others."""
+        read = []
+        for item in items:
+            try:
+                read.append(shape.model_validate(item))
+            except ValidationError:
+                self.skipped += 1
+        return read
+
+    async def _list(self, shape: type[Shape], path: str, **params: Any) -> list[Shape]:
+        """A list that belongs to a session or a directory, and is empty once that is gone."""
+        with gone_is_fine():
+            return self._each(shape, await self._data(path, **params))
+        return []
+
+    async def _pages(
+        self, shape: type[Shape], path: str, limit: int, **params: Any
+    ) -> AsyncGenerator[list[Shape], None]:
+        """Newest first."""
+        reply = await self._wrapped(path, limit=limit, order="desc", **params)
+        while reply["data"]:
+            yield self._each(shape, reply["data"])
+            cursor = (reply.get("cursor") or {}).get("next")
+            if len(reply["data"]) < limit or not cursor:
+                return
+            reply = await self._wrapped(path, limit=limit, cursor=cursor, **params)
+
+    async def session(self, session_id: str) -> facts.SessionSeen | None:
+        with gone_is_fine():
+            for info in self._each(wire.Session, [await self._data(f"/api/session/{session_id}")]):
+                return translate.session(info)
+        return None
+
+    async def sessions(self) -> AsyncGenerator[list[facts.SessionSeen], None]:
+        """Pages, last updated first. A session that is updated during the reading may be in none."""
+        async for page in self._pages(wire.Session, "/api/session", PAGE):
+            yield [translate.session(info) for info in page]
+
+    async def running(self) -> set[str]:
+        return set(await self._data("/api/session/active"))
+
+    async def directories(self) -> list[str]:
+        """The loaded ones. Asking about any other would boot it, with its MCP servers."""
+        return [place.directory for place in self._each(wire.Location, await self.call("GET", "/api/debug/location"))]
+
+    async def asks(self, directory: str, now: int) -> list[facts.AskOpened]:
+        forms = await self._list(wire.Form, "/api/form", directory=directory)
+        requests = await self._list(wire.Permission, "/api/permission/request", directory=directory)
+        return [
+            *(translate.form(form, directory, now) for form in forms),
+            *(translate.permission(request, directory, now) for request in requests),
+        ]
+
+    async def shells(self, directory: str) -> list[facts.ShellStarted]:
+        listed = await self._list(wire.Shell, "/api/shell", directory=directory)
+        return [shell for info in listed for shell in translate.shell(info, directory)]
+
+    async def messages(self, session_id: str, limit: int = PAGE) -> AsyncGenerator[list[wire.Message], None]:
+        with gone_is_fine():
+            async for page in self._pages(wire.Message, f"/api/session/{session_id}/message", limit):
+                yield page
+
+    async def latest(self, session_id: str, limit: int, kind: str | None = None) -> list[wire.Message]:
+        """The newest messages, newest first."""
+        return await self._list(wire.Message, f"/api/session/{session_id}/message", limit=limit, type=kind)
+
+    async def read_at(self, session_id: str, item_id: str) -> int:
+        """When an inbox item was delivered, or 0. It then became a message with the same id."""
+        with gone_is_fine():
+            for message in self._each(wire.Message, [await self._data(f"/api/session/{session_id}/message/{item_id}")]):
+                return int(message.time.created)
+        return 0
+
+    async def inbox(self, session_id: str) -> list[facts.ItemQueued]:
+        waiting = await self._list(wire.WaitingItem, f"/api/session/{session_id}/inbox")
+        return [translate.item(session_id, item.id, item, int(item.time.created)) for item in waiting]
+
+    async def models(self, directory: str) -> list[wire.Model]:
+        """Boots the directory, if it is not loaded."""
+        models = self._each(wire.Model, await self._data("/api/model", directory=directory))
+        return [model for model in models if model.enabled]
+
+    async def active_schedules(self, session_id: str) -> list[str]:
+        """Boots the session's directory. Refused with 403 where schedules are turned off."""
+        schedules = await self._list(wire.Schedule, "/api/experimental/schedule", sessionID=session_id)
+        return [schedule.id for schedule in schedules if schedule.status == "active"]
+
+    async def set_schedule(self, schedule_id: str, *, paused: bool) -> None:
+        with gone_is_fine():
+            await self.call("POST", f"/api/experimental/schedule/{schedule_id}/{'pause' if paused else 'resume'}")
+
+    async def reply_to_form(self, session_id: str, form_id: str, directory: str, answer: dict[str, Any]) -> None:
+        path = f"/api/session/{session_id or translate.GLOBAL}/form/{form_id}"
+        if "\ufffd" in json.dumps(answer, ensure_ascii=False):
+            answer = _as_written(answer, (await self.send("GET", path, directory=directory)).json()["data"])
+        await self.call("POST", f"{path}/reply", {"answer": answer}, directory=directory)
+
+    async def dismiss_form(self, session_id: str, form_id: str, directory: str, message: str) -> None:
+        path = f"/api/session/{session_id or translate.GLOBAL}/form/{form_id}"
+        await self.call("DELETE", path, directory=directory, message=message)
+
+    async def decide(self, session_id: str, request_id: str, decision: str, message: str | None) -> None:
+        body = {"decision": decision, "message": message}
+        await self.call("POST", f"/api/session/{session_id}/permission/{request_id}/reply", body)
+
+    async def interrupt(self, session_id: str, *, resume: bool = False) -> bool:
+        """Whether there was a run to interrupt. With `resume`, it starts again on the steers that wait."""
+        reply = await self.call("POST", f"/api/session/{session_id}/interrupt", resume=resume)
+        return bool(reply["interrupted"])
+
+    async def tell(self, session_id: str, item_id: str, text: str, *, actor: str, notice: bool, wake: bool) -> None:
+        """Put a prompt, or a notice, in a session's inbox. The same `item_id` is queued only once."""
+        metadata = {"source": "fleetdeck", "actor": actor}
+        body = {"id": item_id, "text": text, "delivery": "steer", "resume": wake, "metadata": metadata}
+        await self.call("POST", f"/api/session/{session_id}/{'synthetic' if notice else 'prompt'}", body)
+
+    async def withdraw(self, session_id: str, item_id: str) -> None:
+        await self.call("DELETE", f"/api/session/{session_id}/inbox/{item_id}")
+
+    async def set_model(self, session_id: str, provider: str, model: str, variant: str) -> None:
+        """OpenCode accepts any name here, and the next run fails: check it against `models` first."""
+        chosen = {"providerID": provider, "id": model} | ({"variant": variant} if variant else {})
+        await self.call("POST", f"/api/session/{session_id}/model", {"model": chosen})
+
+    async def background(self, session_id: str) -> None:
+        await self.call("POST", f"/api/session/{session_id}/background")
+
+    async def kill_shell(self, shell_id: str, directory: str) -> None:
+        await self.call("DELETE", f"/api/shell/{shell_id}", directory=directory)
+
+
+class gone_is_fine(contextlib.AbstractContextManager[None, bool]):
+    """Swallows a 404."""
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        return isinstance(error, Refused) and error.status == 404
+
+
+def _as_written(answer: dict[str, Any], form: dict[str, Any]) -> dict[str, Any]:
+    """Undo `storable` on keys and options, which OpenCode compares exactly."""
+    written = [field["key"] for field in form["fields"]]
+    written += [option["value"] for field in form["fields"] for option in field.get("options", [])]
+    originals = {storable(text): text for text in written}
+
+    def restored(value: Any) -> Any:
+        return [restored(item) for item in value] if isinstance(value, list) else originals.get(value, value)
+
+    return {restored(key): restored(value) for key, value in answer.items()}

@@ -1,0 +1,118 @@
+"""HTTP to one server, with its failures translated."""
+
+import asyncio
+import contextlib
+import json
+from collections.abc import AsyncIterator, Iterator
+from typing import Any
+
+import httpx
+from httpx_sse import SSEError, aconnect_sse
+
+from sessions_app.opencode.discovery import Address
+from sessions_app.opencode.errors import NoAnswer, OpenCodeError, Refused, Unreachable, Unsupported, WrongPassword
+from sessions_app.opencode.text import load_json, one_line
+
+ANSWER_SECONDS = 10
+SILENCE_SECONDS = 20  # the stream's heartbeat comes every 15
+# A server that is kept busy for seconds gets replaced by its own clients.
+READS_AT_ONCE = 4
+WRITES_AT_ONCE = 16
+
+
+class Connection:
+    def __init__(self, address: Address) -> None:
+        self.address = address
+        self._http = httpx.AsyncClient(
+            base_url=address.url,
+            auth=("opencode", address.password),
+            timeout=httpx.Timeout(ANSWER_SECONDS, connect=3),
+            limits=httpx.Limits(max_connections=None, keepalive_expiry=4),  # OpenCode hangs up on an idle one at 5
+            trust_env=False,  # HTTP_PROXY would capture loopback, and the password with it
+            verify=address.url.startswith("https:"),  # loading the authorities takes 20 ms, and http needs none
+        )
+        # Separate, so that a command never queues behind the reading of history.
+        self._reads = asyncio.Semaphore(READS_AT_ONCE)
+        self._writes = asyncio.Semaphore(WRITES_AT_ONCE)
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    async def send(self, method: str, path: str, body: Any = None, **params: Any) -> httpx.Response:
+        if directory := params.pop("directory", None):
+            params["location[directory]"] = directory
+        request = self._http.build_request(
+            method,
+            path,
+            params={name: value for name, value in params.items() if value is not None},
+            # Not `json=`: that cannot send back a lone surrogate that came in an option.
+            content=None if body is None else json.dumps(body),
+            headers={"Content-Type": "application/json"},
+        )
+        async with self._reads if method == "GET" else self._writes:
+            if self._http.is_closed:
+                raise Unreachable(f"The connection to OpenCode at {self.address.url} was lost.")
+            with self._translated():
+                response = await self._http.send(request)
+        self._check(response)
+        return response
+
+    async def call(self, method: str, path: str, body: Any = None, **params: Any) -> Any:
+        response = await self.send(method, path, body, **params)
+        try:
+            return load_json(response.text) if response.content else None
+        except ValueError:
+            raise Unsupported(f"{self.address.url} did not answer as OpenCode does. Check the URL.") from None
+
+    async def version(self) -> str:
+        """The server's version, once it is plain that it is an OpenCode 2."""
+        try:
+            return str((await self.call("GET", "/api/info"))["version"])
+        except Refused as refusal:
+            if refusal.status == 503:  # still starting
+                raise
+        except (Unsupported, KeyError, TypeError):
+            pass
+        url, old = self.address.url, ""
+        with contextlib.suppress(OpenCodeError, KeyError, TypeError):
+            old = one_line(str((await self.call("GET", "/global/health"))["version"]), 40)
+        if old.startswith(("0.", "1.")):
+            raise Unsupported(f"{url} is OpenCode {old}, and fleetdeck needs OpenCode 2. Upgrade it.")
+        raise Unsupported(f"{url} answers, but not as an OpenCode 2 server. Check the URL.")
+
+    @contextlib.asynccontextmanager
+    async def events(self) -> AsyncIterator[AsyncIterator[str]]:
+        """Subscribe. No event is missed from the moment that this is entered."""
+        timeout = httpx.Timeout(ANSWER_SECONDS, read=SILENCE_SECONDS)
+        with self._translated():
+            async with aconnect_sse(self._http, "GET", "/api/event", timeout=timeout) as source:
+                if source.response.is_error:
+                    await source.response.aread()
+                    self._check(source.response)
+                texts = (event.data async for event in source.aiter_sse() if event.data)
+                await anext(texts, None)  # `server.connected`
+                yield texts
+
+    @contextlib.contextmanager
+    def _translated(self) -> Iterator[None]:
+        url = self.address.url
+        try:
+            yield
+        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+            cause = " (its certificate was refused)" if "CERTIFICATE" in str(error) else ""
+            raise Unreachable(f"Nothing answers at {url}{cause}. Start OpenCode there, or check the URL.") from error
+        except httpx.TimeoutException as error:
+            raise NoAnswer(f"OpenCode at {url} has gone silent.") from error
+        except (httpx.HTTPError, SSEError) as error:
+            raise NoAnswer(f"The connection to OpenCode at {url} was lost.") from error
+
+    def _check(self, response: httpx.Response) -> None:
+        if response.status_code == 401:
+            fix = "Set OPENCODE_PASSWORD to its password, and start fleetdeck again."
+            problem = "refused the password" if self.address.password else "needs a password"
+            raise WrongPassword(f"OpenCode at {self.address.url} {problem}. {fix}")
+        if not response.is_success:
+            reason = ""
+            with contextlib.suppress(ValueError, KeyError, TypeError):
+                reason = one_line(str(load_json(response.text)["message"]), 300)
+            raise Refused(response.status_code, reason)

@@ -1,0 +1,140 @@
+"""Turns OpenCode's objects into facts. Snapshots and events both come through here."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from sessions_app.opencode import facts, wire
+from sessions_app.opencode.text import clip, one_line, tail
+
+SAID_CHARS = 600
+INPUT_CHARS = 200
+ITEM_CHARS = 10_000
+GLOBAL = "global"  # the session id on a form that an MCP server raised
+_TELLING_INPUTS = ("command", "description", "pattern", "filePath", "path", "url", "query", "name")
+_ID_TIME = re.compile(r"[a-z]+_([0-9a-f]{12})[0-9A-Za-z]{14}")
+_ID_PERIOD = 2**36  # an id keeps only this many low bits of its millisecond
+
+
+def session(info: wire.Session) -> facts.SessionSeen:
+    seen = described(info.id, info, int(info.time.created))
+    seen.updated, seen.started, seen.finished = int(info.time.updated), int(info.time.busy), int(info.time.idle)
+    seen.outcome, seen.usage = info.outcome, info.usage
+    seen.forked, seen.archived = info.fork is not None, bool(info.time.archived)
+    return seen
+
+
+def described(session_id: str, info: wire.Described, created: int) -> facts.SessionSeen:
+    model = str(info.model or "")
+    directory = info.location.directory
+    return facts.SessionSeen(session_id, info.parent_id, info.title, info.agent, model, directory, created, created)
+
+
+def message(session_id: str, message: wire.Message) -> Iterator[facts.Fact]:
+    """The step that a message describes, if it describes one."""
+    if message.type not in ("assistant", "compaction"):
+        return
+    step = (session_id, message.id)
+    created, ended = int(message.time.created), int(message.time.completed)
+    kind = "step" if message.type == "assistant" else "compaction"
+    yield facts.StepStarted(*step, str(message.model or ""), message.agent, created, kind)
+    for part in message.content:
+        if part.type == "tool":
+            values = {"name": part.name, "started": int(part.time.created)} | call_target(part.state.metadata)
+            if isinstance(part.state.input, dict):
+                values |= call_input(part.state.input)
+            if part.time.completed:
+                values |= call_end(int(part.time.completed), part.state.error)
+            yield facts.CallSeen(*step, part.id, values)
+        else:
+            yield facts.StepChanged(*step, {"phase": part.type} | (said(part.text) if part.type == "text" else {}))
+    if message.time.streamed:
+        yield facts.StepChanged(*step, {"streamed": int(message.time.streamed)})
+    if message.retry:
+        yield retry(*step, message.retry)
+    elif ended or message.status in ("completed", "failed"):
+        yield step_end(*step, ended or created, message, message.finish, message.error)
+
+
+def said(text: str) -> dict[str, str]:
+    return {"said": tail(text.strip(), SAID_CHARS)} if text.strip() else {}
+
+
+def retry(session_id: str, step_id: str, retry: wire.Retry) -> facts.RetrySeen:
+    error = retry.error
+    return facts.RetrySeen(session_id, step_id, int(retry.attempt), int(retry.at), error.status, error.message)
+
+
+def step_end(
+    session_id: str, step_id: str, ended: int, billed: wire.Billed, finish: str, error: wire.Error | None
+) -> facts.StepEnded:
+    message, status = (error.message or "Failed", error.status) if error else ("", None)
+    return facts.StepEnded(session_id, step_id, ended, billed.usage, finish, message, status)
+
+
+def call_input(arguments: dict[str, Any]) -> dict[str, Any]:
+    """The one argument that tells a person what a tool call does."""
+    questions = arguments.get("questions")
+    if isinstance(questions, list) and questions and isinstance(questions[0], dict):
+        telling = questions[0].get("question")
+    else:
+        telling = next((arguments[key] for key in _TELLING_INPUTS if key in arguments), arguments or "")
+    text = telling if isinstance(telling, str) else json.dumps(telling, ensure_ascii=False)
+    return {"input": one_line(text, INPUT_CHARS)} | call_target({"sessionID": arguments.get("sessionID")})
+
+
+def call_target(metadata: dict[str, Any]) -> dict[str, Any]:
+    """The child or the shell that a call started."""
+    target = _id(metadata.get("sessionID") or metadata.get("shellID"))
+    return {"target": target} if target else {}
+
+
+def call_end(ended: int, error: wire.Error | None) -> dict[str, Any]:
+    return {"ended": ended} | ({"error": one_line(error.message, INPUT_CHARS) or "Failed"} if error else {})
+
+
+def form(form: wire.Form, directory: str, now: int) -> facts.AskOpened:
+    detail = {
+        "title": form.title,
+        "question": form.metadata.get("kind") == "question",
+        "fields": [field.model_dump(exclude_defaults=True) for field in form.fields],
+    }
+    session_id = "" if form.session_id == GLOBAL else form.session_id
+    return facts.AskOpened(session_id, form.id, "form", time_in_id(form.id, now), directory, detail)
+
+
+def permission(request: wire.Permission, directory: str, now: int) -> facts.AskOpened:
+    detail = request.model_dump(include={"action", "resources", "save", "message"}) | {"in_run": bool(request.source)}
+    return facts.AskOpened(request.session_id, request.id, "permission", time_in_id(request.id, now), directory, detail)
+
+
+def time_in_id(identifier: str, now: int) -> int:
+    """When OpenCode made an id. Listed asks carry no other time. For an id that a client chose: `now`."""
+    if not (match := _ID_TIME.fullmatch(identifier)):
+        return now
+    age = (now - (int(match[1], 16) >> 12) + _ID_PERIOD // 2) % _ID_PERIOD - _ID_PERIOD // 2
+    return now - age
+
+
+def shell(info: wire.Shell, directory: str) -> Iterator[facts.ShellStarted]:
+    if (owner := _id(info.metadata.get("sessionID"))) and info.status == "running":
+        yield facts.ShellStarted(owner, info.id, clip(info.command, 1000), directory, int(info.time.started))
+
+
+def item(session_id: str, item_id: str, item: wire.Item, queued: int) -> facts.ItemQueued:
+    source, sender = origin(item.payload.metadata)
+    text = clip(item.payload.text, ITEM_CHARS)
+    return facts.ItemQueued(session_id, item_id, item.type, source, sender, text, item.delivery, queued)
+
+
+def origin(metadata: dict[str, Any]) -> tuple[str, str]:
+    """What sent a prompt or a notice, and which one of them."""
+    if schedule := metadata.get("schedule"):
+        return "schedule", _id(schedule.get("id") if isinstance(schedule, dict) else schedule)
+    sender = next((metadata[key] for key in ("actor", "childID", "shellID", "from") if key in metadata), "")
+    return clip(str(metadata.get("source", "")), 40), clip(str(sender), 200)
+
+
+def _id(value: object) -> str:
+    return value if isinstance(value, str) and facts.is_id(value) else ""

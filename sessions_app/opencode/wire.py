@@ -1,0 +1,246 @@
+"""OpenCode's shapes, as an allow-list: what is not named here, providers' keys included, is dropped."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+
+from sessions_app.opencode.facts import ID_PATTERN, Usage
+from sessions_app.opencode.text import clip
+
+# Bounded, so that sums of them still fit a 64-bit column.
+Count = Annotated[float, Field(ge=0, lt=1e13), AfterValidator(int)]
+Dollars = Annotated[float, Field(ge=0, lt=1e7)]
+Id = Annotated[str, Field(pattern=f"^{ID_PATTERN}$")]
+Name = Annotated[str, AfterValidator(lambda text: clip(text, 300))]
+# JSON has no infinity, so OpenCode writes an open bound as a string.
+Bound = Annotated[float | None, BeforeValidator(lambda value: None if isinstance(value, str) else value)]
+
+
+class Wire(BaseModel):
+    model_config = ConfigDict(alias_generator=lambda name: to_camel(name).replace("Id", "ID"), defer_build=True)
+
+
+class ModelRef(Wire):
+    provider_id: Name
+    id: Name
+    variant: Name | None = None
+
+    def __str__(self) -> str:
+        variant = "" if self.variant in (None, "default") else f"#{self.variant}"
+        return f"{self.provider_id}/{self.id}{variant}"
+
+
+class Cache(Wire):
+    read: Count = 0
+    write: Count = 0
+
+
+class Tokens(Wire):
+    input: Count = 0
+    output: Count = 0
+    reasoning: Count = 0
+    cache: Cache = Cache()
+
+
+class Billed(Wire):
+    cost: Dollars = 0
+    tokens: Tokens = Tokens()
+
+    @property
+    def usage(self) -> Usage:
+        tokens = self.tokens
+        counts = (tokens.input, tokens.output, tokens.reasoning, tokens.cache.read, tokens.cache.write)
+        return Usage(round(self.cost * 1_000_000), *map(int, counts))
+
+
+class Error(Wire):
+    message: Annotated[str, AfterValidator(lambda text: clip(text, 1000))] = ""
+    status: Annotated[int, Field(ge=0, lt=1000)] | None = None
+
+
+class Location(Wire):
+    directory: Annotated[str, Field(max_length=4096)]
+
+
+class Times(Wire):
+    created: Count = 0
+    updated: Count = 0
+    started: Count = 0
+    busy: Count = 0
+    idle: Count = 0
+    streamed: Count = 0
+    completed: Count = 0
+    archived: Count = 0
+
+
+class Described(Wire):
+    """What both a session and the event of its birth say."""
+
+    parent_id: Id | None = None
+    title: Name = ""
+    agent: Name = ""
+    model: ModelRef | None = None
+    location: Location
+
+
+class Session(Described, Billed):
+    id: Id
+    outcome: Name = ""
+    time: Times
+    fork: dict[str, Any] | None = None
+
+
+class Retry(Wire):
+    attempt: Count
+    at: Count
+    error: Error
+
+
+class ToolState(Wire):
+    input: dict[str, Any] | str = ""
+    metadata: dict[str, Any] = {}
+    error: Error | None = None
+
+
+class Part(Wire):
+    type: str
+    text: str = ""
+    id: Name = ""
+    name: Name = ""
+    state: ToolState = ToolState()
+    time: Times = Times()
+
+
+class Message(Billed):
+    id: Id
+    type: str
+    time: Times
+    text: str = ""
+    metadata: dict[str, Any] = {}
+    agent: Name = ""
+    model: ModelRef | None = None
+    content: list[Part] = []
+    finish: Name = ""
+    status: str = ""
+    outcome: str = ""
+    error: Error | None = None
+    retry: Retry | None = None
+
+    @property
+    def said(self) -> str:
+        return "\n\n".join(part.text for part in self.content if part.type == "text" and part.text)
+
+
+class Option(Wire):
+    value: str
+    label: str
+    description: str = ""
+
+
+class Condition(Wire):
+    key: str
+    op: Literal["eq", "neq"]
+    value: bool | float | str
+
+
+class FormField(Wire):
+    key: str
+    type: str
+    title: str = ""
+    description: str = ""
+    required: bool = False
+    hidden: bool = False
+    when: list[Condition] = []
+    options: list[Option] | None = None
+    custom: bool = False
+    default: bool | float | str | list[str] | None = None
+    placeholder: str = ""
+    format: str = ""
+    pattern: str = ""
+    url: str = ""
+    minimum: Bound = None
+    maximum: Bound = None
+    min_length: int | None = None
+    max_length: int | None = None
+    min_items: int | None = None
+    max_items: int | None = None
+
+
+class Form(Wire):
+    id: Id
+    session_id: Id
+    title: str = ""
+    metadata: dict[str, Any] = {}
+    fields: list[FormField]
+
+
+class Permission(Wire):
+    id: Id
+    session_id: Id
+    action: str
+    resources: list[str] = []
+    save: list[str] = []
+    message: str = ""
+    source: dict[str, Any] | None = None
+
+
+class Shell(Wire):
+    id: Id
+    status: str
+    command: str
+    metadata: dict[str, Any] = {}
+    time: Times
+
+
+class Payload(Wire):
+    text: str = ""
+    metadata: dict[str, Any] = {}
+
+
+class Item(Wire):
+    type: Name
+    payload: Payload = Payload()
+    delivery: Name = "steer"
+
+
+class WaitingItem(Item):
+    id: Id
+    time: Times
+
+
+class Schedule(Wire):
+    id: Id
+    status: str
+
+
+class CachePrice(Wire):
+    read: float = 0
+    write: float = 0
+
+
+class Price(Wire):
+    """Dollars for a million tokens."""
+
+    input: float = 0
+    output: float = 0
+    cache: CachePrice = CachePrice()
+    tier: dict[str, Any] | None = None
+
+
+class Variant(Wire):
+    id: str
+
+
+class Limit(Wire):
+    context: int = 0
+
+
+class Model(Wire):
+    provider_id: str
+    id: str
+    name: str = ""
+    enabled: bool = True
+    variants: list[Variant] = []
+    cost: list[Price] = []
+    limit: Limit = Limit()

@@ -1,0 +1,1 @@
+"""The reads that the pages, the API and the agents' tools share."""

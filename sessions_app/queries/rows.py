@@ -1,0 +1,117 @@
+"""Which sessions a page of trees shows, and which it folds away."""
+
+from collections.abc import Iterator, Set
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from sessions_app.fleet.trees import walk
+from sessions_app.models import Session
+from sessions_app.models.tables import marks, table
+from sessions_app.queries import sessions
+from sessions_app.queries.sessions import Filter
+
+TREES_A_PAGE = 40
+ROWS = 300
+MOST_ROWS = 20_000
+FEWEST_ROWS_A_TREE = 8
+SMALL_TREE = 60  # on its own page, a tree up to this size folds nothing
+
+
+class Row(NamedTuple):
+    session: Session
+    folded: int  # how many children it hides, if it shows none
+    opened: bool
+    dimmed: bool  # it is there only as the ancestor of a match
+
+
+class Fold(NamedTuple):
+    """The children that a session hides, after those that it shows."""
+
+    parent: Session
+    hidden: int
+    cost: int
+    unpriced: int
+    cut: bool  # some are hidden for want of room, not because they have finished
+
+
+@dataclass
+class Rows:
+    lines: list[Row | Fold]
+    more: bool = False  # there is a next page
+
+
+def fleet(wanted: Filter, page: int, opened: Set[str], room: int) -> Rows:
+    roots, more = _roots(wanted, page)
+    big = sum(
+        root.tree_size > 1 and bool(wanted or root.tree_working or root.tree_held or root.id in opened)
+        for root in roots
+    )
+    each = max(room // max(big, 1), FEWEST_ROWS_A_TREE)
+    lines: list[Row | Fold] = []
+    for root in roots:
+        lines += _matching(root, wanted, each) if wanted else _unfolded(root, opened, each)
+    return Rows(lines, more)
+
+
+def tree(session: Session, opened: Set[str], room: int) -> Rows:
+    """The whole tree that a session is in, with the way down to it unfolded."""
+    root = sessions.get(session.root_id) or session
+    if root.tree_size <= SMALL_TREE:
+        members = table(Session).where("root_id = %s AND NOT deleted", root.id)
+        return Rows(list(_lines(root, members, set())))
+    line = table(Session).having("id", session.lineage)
+    return Rows(list(_unfolded(root, {*opened, session.id}, room, line)))
+
+
+def _roots(wanted: Filter, page: int) -> tuple[list[Session], bool]:
+    """Working trees first, then finished ones by their last activity."""
+    working = sessions.working_roots()
+    finished = Session.objects.filter(parent_id=None, tree_working=0, deleted=False)
+    if wanted:
+        matched = wanted.matches().values("root_id")
+        among = set(matched.filter(root_id__in=[root.id for root in working]).values_list("root_id", flat=True))
+        working = [root for root in working if root.id in among]
+        finished = finished.filter(id__in=matched)
+    else:
+        finished = finished.filter(archived=False)
+    start, end = (page - 1) * TREES_A_PAGE, page * TREES_A_PAGE + 1
+    roots = working[start:end]
+    if end > len(working):
+        roots += finished.order_by("-tree_updated")[max(start - len(working), 0) : end - len(working)]
+    return roots[:TREES_A_PAGE], len(roots) > TREES_A_PAGE
+
+
+def _unfolded(root: Session, opened: Set[str], room: int, also: list[Session] | None = None) -> Iterator[Row | Fold]:
+    members = []
+    if root.children and (root.tree_working or root.tree_held or root.id in opened):
+        parents = [*opened, ""]
+        shown = f"tree_working > 0 OR tree_held > 0 OR parent_id IN ({marks(parents)})"
+        condition = f"root_id = %s AND id != root_id AND NOT deleted AND ({shown}) ORDER BY created LIMIT %s"
+        members = table(Session).where(condition, root.id, *parents, room + 1)
+    by_id = {member.id: member for member in [*members[:room], *(also or ())]}
+    return _lines(root, list(by_id.values()), opened, cut=len(members) > room)
+
+
+def _matching(root: Session, wanted: Filter, room: int) -> Iterator[Row | Fold]:
+    found = list(wanted.matches().filter(root_id=root.id).order_by("created")[: room + 1]) if root.children else [root]
+    matches = {match.id for match in found[:room]}
+    above = {session_id for match in found[:room] for session_id in match.lineage} - matches - {root.id}
+    for visit in walk([root], [*found[:room], *table(Session).having("id", above)]):
+        if not visit.leaving:
+            yield Row(visit.node, 0, False, visit.node.id not in matches)
+    if len(found) > room:
+        yield Fold(root, 0, 0, 0, cut=True)
+
+
+def _lines(root: Session, members: list[Session], opened: Set[str], *, cut: bool = False) -> Iterator[Row | Fold]:
+    for node, children, leaving in walk([root], members):
+        hidden = node.children - len(children)
+        unfinished = node.tree_working - node.working - sum(child.tree_working for child in children)
+        unfinished += node.tree_held - node.held - sum(child.tree_held for child in children)
+        no_room = cut and bool(unfinished or node.id in opened)
+        if not leaving:
+            yield Row(node, 0 if children or no_room else hidden, node.id in opened and node.children > 0, False)
+        elif hidden > 0 and (children or no_room):
+            cost = node.tree_cost - node.cost - sum(child.tree_cost for child in children)
+            unpriced = node.tree_unpriced - node.unpriced - sum(child.tree_unpriced for child in children)
+            yield Fold(node, hidden, cost, unpriced, no_room)

@@ -1,0 +1,119 @@
+from dataclasses import dataclass
+from typing import Any
+
+from django.db.models import Q, QuerySet
+
+from sessions_app.fleet.states import State
+from sessions_app.models import Leaf, Session
+from sessions_app.models.mirrored import project_of
+from sessions_app.models.tables import table
+
+WORKING = "working"  # as a filter: running in any way, or with a shell in the background
+SEARCH_WORDS = 10
+
+
+def get(session_id: str) -> Session | None:
+    return next(iter(table(Session).where("id = %s", session_id)), None)
+
+
+def titles(ids: set[str]) -> dict[str, str]:
+    return {row.id: str(row) for row in table(Session).having("id", ids)}
+
+
+def subtree(top_id: str) -> list[Session]:
+    """The session and all below it, oldest first, without the deleted."""
+    top = get(top_id)
+    if top is None:
+        return []
+    return table(Session).where(
+        "root_id = %s AND substr(path, 1, %s) = %s AND NOT deleted ORDER BY created",
+        top.root_id,
+        len(top.path),
+        top.path,
+    )
+
+
+def working_roots() -> list[Session]:
+    """Newest first: an order that does not change while they work."""
+    roots = table(Session).where("tree_working > 0 AND id = root_id AND NOT deleted")
+    return sorted(roots, key=lambda root: (-root.created, root.id))
+
+
+def alive() -> list[Session]:
+    """Working, or held and so likely to go on."""
+    held = table(Session).where("state = 'held' AND NOT working AND NOT deleted")
+    return table(Session).where("tree_working > 0 AND working") + held
+
+
+def on_model(name: str) -> list[Session]:
+    """Those alive that are set to this model or route. A name without a variant means all of its variants."""
+    wanted = "".join(name.split()).casefold()
+
+    def is_on(session: Session) -> bool:
+        # Once a switch is pending, the last leaf is no longer what serves it.
+        names = [session.model] if session.switched else [session.model, session.leaf]
+        return any(wanted in (name.casefold(), name.casefold().partition("#")[0]) for name in names)
+
+    return [session for session in alive() if is_on(session)]
+
+
+def projects() -> dict[str, list[str]]:
+    """The directories that sessions are in, by their last name."""
+    found = Session.objects.filter(deleted__in=[False]).values_list("directory", flat=True).distinct()
+    by_name: dict[str, list[str]] = {}
+    for directory in sorted(found, key=lambda directory: (project_of(directory).casefold(), directory)):
+        by_name.setdefault(project_of(directory), []).append(directory)
+    return by_name
+
+
+def directories_named(project: str) -> list[str]:
+    """A project is given by its directory, or by that directory's name."""
+    wanted = project.strip().rstrip("/").casefold()
+    named = ((name, directory) for name, directories in projects().items() for directory in directories)
+    return [directory for name, directory in named if wanted in (name.casefold(), directory.rstrip("/").casefold())]
+
+
+@dataclass(frozen=True)
+class Filter:
+    q: str = ""
+    state: str = ""
+    project: str = ""
+    server: int | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self.q.strip() or self.state or self.project or self.server)
+
+    def matches(self) -> QuerySet[Session]:
+        where: dict[str, Any] = {"deleted__in": [False]}  # `deleted=False` would not use the search index
+        if self.state == WORKING:
+            where |= {"tree_working__gt": 0, "working": True}
+        elif self.state:
+            where["state"] = self.state
+        if self.project:
+            where["directory__in"] = directories_named(self.project)
+        if self.server:
+            where["server"] = self.server
+        words = (Q(search__contains=word) for word in self.q.casefold().split()[:SEARCH_WORDS])
+        return Session.objects.filter(*words, **where)
+
+    def newest_first(self, skip: int, limit: int, **where: str) -> list[Session]:
+        ids = self.matches().filter(**where).order_by("-created", "-id").values_list("id", flat=True)[skip:][:limit]
+        return sorted(table(Session).having("id", list(ids)), key=lambda row: (row.created, row.id), reverse=True)
+
+
+def clean_state(typed: str) -> str:
+    """Raises ValueError with the cause."""
+    state = "_".join(typed.casefold().replace("-", " ").split())
+    if state and state != WORKING and state not in set(State):
+        raise ValueError(f"There is no state “{typed[:40]}”. The states are {WORKING}, {', '.join(State)}.")
+    return state
+
+
+_leaf_numbers: dict[str, int] = {}
+
+
+def leaf_number(name: str) -> int:
+    """0 for a name that has served no step."""
+    if name and name not in _leaf_numbers:
+        _leaf_numbers.update((leaf.name, leaf.id) for leaf in table(Leaf).where("name = %s", name))
+    return _leaf_numbers.get(name, 0)

@@ -1,0 +1,36 @@
+from typing import NamedTuple
+
+from sessions_app.models import Step
+from sessions_app.models.tables import table
+
+STEPS_A_PAGE = 50
+
+
+class Numbered(NamedTuple):
+    number: int
+    step: Step
+
+
+def count(session_id: str) -> int:
+    return Step.objects.filter(session_id=session_id).count()
+
+
+def oldest_first(session_id: str, skip: int, limit: int) -> list[Numbered]:
+    # The offset walks the index alone.
+    page = "SELECT id FROM sessions_app_step WHERE session_id = %s ORDER BY started, id LIMIT %s OFFSET %s"
+    found = table(Step).where(f"id IN ({page}) ORDER BY started, id", session_id, limit, skip)
+    return [Numbered(number, step) for number, step in enumerate(found, skip + 1)]
+
+
+def newest_first(session_id: str, upto: int = 0, limit: int = STEPS_A_PAGE) -> list[Numbered]:
+    """Back from step number `upto`, or from the last."""
+    total = count(session_id)
+    last = min(upto or total, total)
+    return oldest_first(session_id, max(last - limit, 0), min(limit, last))[::-1]
+
+
+def number_after(session_id: str, moment: int) -> int:
+    """The number of the first step whose request went out at or after this moment."""
+    earlier = Step.objects.filter(session_id=session_id, started__lt=moment)
+    last = earlier.order_by("-started").values_list("dispatched", flat=True).first()
+    return earlier.count() + (0 if last and last >= moment else 1)

@@ -1,0 +1,71 @@
+"""Work that outlives the request that began it, and the threads on which it reaches the database."""
+
+import asyncio
+import contextvars
+import logging
+from collections.abc import Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, ParamSpec, TypeVar
+
+from django.db import Error, connection
+
+logger = logging.getLogger(__name__)
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+_running: set[asyncio.Task[Any]] = set()
+
+
+def spawn(work: Coroutine[Any, Any, Result]) -> asyncio.Task[Result]:
+    # A fresh context: a request's would tie the task to a thread that ends with the request.
+    task = asyncio.get_running_loop().create_task(work, context=contextvars.Context())
+    _running.add(task)
+    task.add_done_callback(_ended)
+    return task
+
+
+def _ended(task: asyncio.Task[Any]) -> None:
+    _running.discard(task)
+    if not task.cancelled() and (error := task.exception()):
+        logger.error("A background task failed", exc_info=error)
+
+
+async def cancel_all() -> None:
+    for task in _running:
+        task.cancel()
+    await asyncio.gather(*_running, return_exceptions=True)
+
+
+async def first_to_end(*works: Coroutine[Any, Any, None]) -> None:
+    """Run them together until one ends; cancel the rest, and raise what it raised."""
+    tasks = [asyncio.create_task(work) for work in works]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        done.pop().result()
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+
+class Lane:
+    """One thread with a lasting database connection. Work in one lane never queues behind another's."""
+
+    def __init__(self, name: str) -> None:
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix=name)
+
+    async def __call__(
+        self, work: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs
+    ) -> Result:
+        def run() -> Result:
+            try:
+                return work(*args, **kwargs)
+            except Error:
+                connection.close()  # it may be broken; the next call opens another
+                raise
+
+        return await asyncio.get_running_loop().run_in_executor(self._thread, run)
+
+
+writing = Lane("write")
+reading = Lane("read")

@@ -1,0 +1,115 @@
+"""A tab's socket. It only pushes: commands are POSTs, so none can be queued offline and replayed.
+
+The tab sends `{"show": [address, …]}` whenever its regions change, and `{"got": n}` to say how many pushes it has
+applied. Daphne buffers without limit, so that count is the only backpressure there is.
+"""
+
+import asyncio
+import contextlib
+import json
+from typing import Any
+from urllib.parse import urlsplit
+
+from channels.generic.websocket import AsyncWebsocketConsumer
+from django.conf import settings
+from django.http.request import split_domain_port, validate_host
+from pydantic import BaseModel, Field
+
+from sessions_app import clock
+from sessions_app.tasks import reading, spawn
+from sessions_app.web import rooms
+from sessions_app.web.access import role_of
+from sessions_app.web.regions import Fragments, at_address
+
+HEARTBEAT_SECONDS = 10
+UNAPPLIED_PUSHES = 8
+MESSAGE_CHARS = 64_000
+BAD_MESSAGE = 4400
+
+
+class _Message(BaseModel):
+    show: list[str] | None = Field(None, max_length=50)
+    got: int | None = None
+
+
+def same_origin(headers: dict[bytes, bytes]) -> bool:
+    """Port included: the cookie is sent from any page on this host, such as an agent's dev server."""
+    host, origin = (headers.get(name, b"").decode("latin-1").lower() for name in (b"host", b"origin"))
+    if origin in settings.CSRF_TRUSTED_ORIGINS:
+        return True
+    return validate_host(split_domain_port(host)[0], settings.ALLOWED_HOSTS) and urlsplit(origin).netloc == host
+
+
+class Tab(AsyncWebsocketConsumer):  # type: ignore[misc]
+    def __init__(self) -> None:
+        super().__init__()
+        self._rooms: dict[str, rooms.Room] = {}
+        self._had: dict[str, Fragments | None] = {}
+        self._behind: dict[str, None] = {}  # an ordered set
+        self._sent = self._applied = 0
+        self._wake = asyncio.Event()
+        self._pusher: asyncio.Task[None] | None = None
+
+    async def connect(self) -> None:
+        self.role = await reading(role_of, self.scope["user"]) if same_origin(dict(self.scope["headers"])) else None
+        if self.role is None:
+            await self.close()
+            return
+        await self.accept()
+        self._pusher = spawn(self._push())
+
+    async def disconnect(self, code: int) -> None:
+        self._show([])
+        if self._pusher:
+            self._pusher.cancel()
+
+    async def dispatch(self, message: dict[str, Any]) -> None:
+        # Channels would first wait for its one shared thread, to tidy database connections that this never opens.
+        await getattr(self, message["type"].replace(".", "_"))(message)
+
+    async def receive(self, text_data: str | None = None, bytes_data: bytes | None = None) -> None:
+        try:
+            message = _Message.model_validate_json((text_data or "")[:MESSAGE_CHARS])
+            if message.show is not None:
+                self._show(message.show)
+        except (ValueError, KeyError):
+            await self.close(BAD_MESSAGE)
+            return
+        self._applied = min(message.got or self._applied, self._sent)
+        if self._behind:
+            self._wake.set()
+
+    def _show(self, addresses: list[str]) -> None:
+        for address in self._rooms.keys() - addresses:
+            rooms.leave(self._rooms.pop(address), self._notice)
+            self._had.pop(address, None)
+            self._behind.pop(address, None)
+        for address in addresses:
+            if address not in self._rooms and self.role and self.role.covers(at_address(address)[0].role):
+                self._rooms[address] = rooms.join(address, self._notice)
+
+    def _notice(self, room: rooms.Room) -> None:
+        self._behind[room.address] = None
+        self._wake.set()
+
+    async def _push(self) -> None:
+        await self.send(json.dumps({"now": clock.now()}))
+        while True:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(HEARTBEAT_SECONDS):
+                    await self._wake.wait()
+            quiet = not self._wake.is_set()
+            self._wake.clear()
+            if self._sent - self._applied >= UNAPPLIED_PUSHES:
+                continue
+            if self._behind:
+                await self.send(self._catch_up())
+            elif quiet:
+                await self.send(json.dumps({"now": clock.now()}))
+
+    def _catch_up(self) -> str:
+        behind, self._behind = [self._rooms[address] for address in self._behind], {}
+        pushes = [room.push_since(self._had.get(room.address)) for room in behind]
+        self._had |= {room.address: room.fragments for room in behind}
+        self._sent += 1
+        return f'{{"n":{self._sent},"pushes":[{",".join(pushes)}]}}'

@@ -1,0 +1,39 @@
+"""What every request and response gets."""
+
+from functools import lru_cache
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from django.http import HttpRequest, HttpResponse
+from django.utils import timezone
+from django.utils.deprecation import MiddlewareMixin
+
+POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; "
+    "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+)
+ZONE_COOKIE = "fleetdeck_zone"
+
+
+@lru_cache(64)
+def zone_named(name: str) -> ZoneInfo | None:
+    try:
+        return ZoneInfo(name.strip())
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        return None
+
+
+def zone_of(request: HttpRequest) -> ZoneInfo:
+    """The browser's own, once it has said which."""
+    return zone_named(request.COOKIES.get(ZONE_COOKIE, "")) or ZoneInfo("UTC")
+
+
+class PageMiddleware(MiddlewareMixin):
+    def process_request(self, request: HttpRequest) -> None:
+        request.get_host()  # refuses a foreign name, which is how a rebound DNS record arrives
+        request.path_info = request.path_info.rstrip("/") or "/"
+        timezone.activate(zone_of(request))
+
+    def process_response(self, request: HttpRequest, response: HttpResponse) -> HttpResponse:
+        response.setdefault("Content-Security-Policy", POLICY)
+        response.setdefault("Cache-Control", "no-store")
+        return response

@@ -1,0 +1,33 @@
+"""A URL's query, as views and regions read it."""
+
+from collections.abc import Mapping
+
+from django.core.exceptions import BadRequest
+from django.http import Http404
+
+from sessions_app.models import Session
+from sessions_app.opencode.text import storable
+from sessions_app.queries import sessions
+
+Params = Mapping[str, str]
+VALUE_CHARS = 8_000
+
+
+def picked(query: Mapping[str, object], *names: str) -> dict[str, str]:
+    values = {name: storable(str(query.get(name, "")))[:VALUE_CHARS].strip() for name in names}
+    return {name: value for name, value in values.items() if value}
+
+
+def number(params: Params, name: str, default: int, most: int = 10**9) -> int:
+    try:
+        value = int(params.get(name, default))
+    except ValueError:
+        raise BadRequest(f"“{name}” must be a whole number.") from None
+    return min(value, most) if value > 0 else default
+
+
+def session_in(params: Params) -> Session:
+    session = sessions.get(storable(params.get("session", "")))
+    if session is None:
+        raise Http404("fleetdeck knows no session with that id. If it is new, it appears once its server is connected.")
+    return session

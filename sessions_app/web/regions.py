@@ -1,0 +1,58 @@
+"""A region is a part of a page that stays live: a list of fragments, each an element with an id.
+
+The same function draws it for a page load and for a push. Its address is its name and its parameters, as in a URL.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from urllib.parse import parse_qsl
+
+from markupsafe import Markup
+
+from sessions_app.models import Role
+from sessions_app.web.params import Params
+from sessions_app.web.rendering import link
+
+Fragments = dict[str, str]
+Draw = Callable[[Params], Fragments]
+PARTING = " data-parting"  # marks a fragment that only replaces one already on screen, and then goes
+
+
+@dataclass(frozen=True)
+class Region:
+    draw: Draw
+    topics: tuple[str, ...]  # filled in from the parameters
+    pace: float  # the least time between two drawings, in seconds
+    every: float | None  # for one that changes with the clock alone
+    role: Role
+
+    def topics_for(self, params: Params) -> Iterable[str]:
+        return (topic.format_map(params) for topic in self.topics)
+
+
+REGIONS: dict[str, Region] = {}
+
+
+def region(
+    *topics: str, pace: float = 0.25, every: float | None = None, role: Role = Role.VIEWER
+) -> Callable[[Draw], Draw]:
+    def register(draw: Draw) -> Draw:
+        REGIONS[draw.__name__] = Region(draw, topics, pace, every, role)
+        return draw
+
+    return register
+
+
+def at_address(address: str) -> tuple[Region, Params]:
+    """Raises KeyError for an unknown one."""
+    name, _, query = address.partition("?")
+    return REGIONS[name], dict(parse_qsl(query))
+
+
+def live(name: str, params: Params | None = None, attributes: str = "", **more: str) -> Markup:
+    """A region's element, for a template."""
+    address = link(name, params, **more)
+    drawn, wanted = at_address(address)
+    fragments = "".join(html for html in drawn.draw(wanted).values() if PARTING not in html.partition(">")[0])
+    start = Markup('<div data-region="{}" {}>').format(address, Markup(attributes))
+    return start + Markup(fragments) + Markup("</div>")

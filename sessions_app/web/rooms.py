@@ -1,0 +1,94 @@
+"""Draws each watched region once, however many sockets show it."""
+
+import asyncio
+import contextlib
+import json
+import logging
+import time
+from collections.abc import Callable
+
+from django.core.exceptions import BadRequest
+from django.http import Http404
+
+from sessions_app.hub import hub
+from sessions_app.tasks import Lane, spawn
+from sessions_app.web.regions import Fragments, at_address
+
+logger = logging.getLogger(__name__)
+Watcher = Callable[["Room"], None]
+
+BUSY_SHARE = 0.1  # of the time, at most, goes on drawing one paced region
+GIVE_WAY_SECONDS = 0.03  # an ask changes paced regions too, and its card must be on its way first
+_urgent, _paced = Lane("draw-urgent"), Lane("draw")
+
+
+class Room:
+    def __init__(self, address: str) -> None:
+        self.address = address
+        self.fragments: Fragments | None = None
+        self.watchers: set[Watcher] = set()
+        self._region, self._params = at_address(address)
+        self._pushes: list[tuple[Fragments | None, str]] = []
+        self._changed = asyncio.Event()
+        self._unsubscribe = hub.subscribe(self._region.topics_for(self._params), self._changed.set)
+        self._task = spawn(self._run())
+
+    def close(self) -> None:
+        self._unsubscribe()
+        self._task.cancel()
+
+    def push_since(self, had: Fragments | None) -> str:
+        """What a socket that has `had` needs, as JSON. Those that have the same share it."""
+        for base, push in self._pushes:
+            if base is had:
+                return push
+        fragments = self.fragments or {}
+        changed = {key: html for key, html in fragments.items() if had is None or had.get(key) != html}
+        order = None if had is not None and list(had) == list(fragments) else list(fragments)
+        push = json.dumps({"region": self.address, "order": order, "changed": changed}, ensure_ascii=False)
+        self._pushes = [*self._pushes[-2:], (had, push)]
+        return push
+
+    async def _run(self) -> None:
+        pace = self._region.pace
+        while True:
+            self._changed.clear()
+            began = time.monotonic()
+            await self._draw()
+            rest = max(pace, (time.monotonic() - began) / BUSY_SHARE) if pace else (time.monotonic() - began) * 2
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(self._region.every):
+                    await self._changed.wait()
+            if (wait := max(began + min(rest, 2 + pace) - time.monotonic(), GIVE_WAY_SECONDS if pace else 0)) > 0:
+                await asyncio.sleep(wait)
+
+    async def _draw(self) -> None:
+        try:
+            fragments = await (_paced if self._region.pace else _urgent)(self._region.draw, self._params)
+        except (Http404, BadRequest):
+            return
+        except Exception:
+            logger.exception("Could not draw %s", self.address.partition("?")[0])
+            asyncio.get_running_loop().call_later(5, self._changed.set)
+            return
+        if self.fragments is None or list(fragments.items()) != list(self.fragments.items()):
+            self.fragments, self._pushes = fragments, []
+            for watcher in self.watchers:
+                watcher(self)
+
+
+_rooms: dict[str, Room] = {}
+
+
+def join(address: str, watcher: Watcher) -> Room:
+    room = _rooms[address] = _rooms.get(address) or Room(address)
+    room.watchers.add(watcher)
+    if room.fragments is not None:
+        watcher(room)
+    return room
+
+
+def leave(room: Room, watcher: Watcher) -> None:
+    room.watchers.discard(watcher)
+    if not room.watchers:
+        _rooms.pop(room.address).close()

@@ -1,0 +1,164 @@
+// Commands, dialogs, notices, filters, and the conditions on an ask's fields.
+(() => {
+  const NOTICE_MS = 8000;
+  const notices = document.getElementById("notices");
+  const dialog = document.getElementById("dialog");
+  const on = (type, listener, capture) => document.addEventListener(type, listener, capture);
+  const changed = () => document.dispatchEvent(new CustomEvent("fleetdeck:changed"));
+  const isCommand = (ctx) => ctx.request?.method === "POST";
+
+  // A form keeps its key until a command from it succeeds, so a double click or a retry acts once.
+  on("htmx:config:request", ({ detail: { ctx } }) => {
+    if (!isCommand(ctx)) return;
+    ctx.sourceElement.key ??= crypto.getRandomValues(new Uint32Array(4)).join("-");
+    ctx.request.headers["Idempotency-Key"] = ctx.sourceElement.key;
+    ctx.sent = new FormData(ctx.sourceElement);
+  });
+
+  on("htmx:finally:request", ({ detail: { ctx } }) => {
+    const form = ctx.sourceElement;
+    if (!ctx.response && ctx.status !== "aborted") return unreachable(ctx);
+    if (ctx.target === dialog && !dialog.open) dialog.showModal();
+    if (isCommand(ctx) && ctx.response.status < 300) succeeded(form, ctx.sent);
+    changed();
+  });
+
+  function succeeded(form, sent) {
+    form.key = null;
+    form.toggleAttribute("data-local-sent", true);
+    form.querySelector("details.choice")?.removeAttribute("open");
+    if (form.closest("dialog")) dialog.close();
+    if (form.matches(".notice")) form.remove();
+    if (form.hasAttribute("data-keep")) return;
+    // Only what was sent: the person may have begun the next message already.
+    for (const field of form.querySelectorAll("textarea, input[data-no-enter]")) {
+      if (field.value === sent.get(field.name)) field.value = "";
+    }
+  }
+
+  function unreachable(ctx) {
+    const message = Object.assign(document.createElement("p"), { className: "refusal", role: "alert" });
+    message.textContent = isCommand(ctx)
+      ? "fleetdeck did not answer. What you typed is still here, and sending it again is safe."
+      : "fleetdeck did not answer. Check that it is running.";
+    ctx.target?.matches?.("output") ? ctx.target.replaceChildren(message) : notices.append(message);
+  }
+
+  setInterval(() => {
+    for (const notice of [...notices.children]) {
+      const fades = notice.matches(".refusal") || notice.querySelector("[data-fades]");
+      if (!fades || notice.matches(":hover, :focus-within")) notice.shownAt = Date.now();
+      else if (Date.now() - (notice.shownAt ??= Date.now()) > NOTICE_MS || notices.children.length > 4) {
+        notice.remove();
+        changed();
+      }
+    }
+  }, 1000);
+
+  on("click", (event) => {
+    const notice = event.target.closest("#notices > *");
+    if (notice && !event.target.closest("a, button") && getSelection().isCollapsed) notice.remove();
+    if (event.target.matches("dialog") && !event.target.querySelector("form + form")) event.target.close();
+  });
+
+  // Links and filters that change one part of the page leave the rest, and what was typed there, alone.
+  let latest = 0;
+  async function showPart(url, selector) {
+    const turn = ++latest;
+    const reply = await fetch(url).catch(() => null);
+    const page = reply?.ok && new DOMParser().parseFromString(await reply.text(), "text/html");
+    if (turn !== latest) return;
+    if (!page) return reply ? location.assign(url) : unreachable({});
+    const old = document.querySelector(selector);
+    const part = page.querySelector(selector);
+    const focused = old.contains(document.activeElement) && document.activeElement.closest("[id]").id;
+    for (const box of old.querySelectorAll("[name=selected]:checked")) {
+      part.querySelector(`[name=selected][value="${box.value}"]`)?.toggleAttribute("checked", true);
+    }
+    old.replaceWith(part);
+    htmx.process(part);
+    if (focused) (part.querySelector("nav [aria-current]") ?? document.getElementById(focused))?.focus({ preventScroll: true });
+    history.replaceState(null, "", url);
+    countSelected();
+    changed();
+  }
+
+  on("click", (event) => {
+    const link = event.target.closest("a[data-part]");
+    if (!link || event.metaKey || event.ctrlKey || event.shiftKey) return;
+    event.preventDefault();
+    showPart(link.href, link.dataset.part);
+  });
+
+  function filter(form) {
+    const query = new URLSearchParams([...new FormData(form)].filter(([, value]) => value.trim()));
+    showPart(form.getAttribute("action") + (query.size ? `?${query}` : ""), form.dataset.part);
+  }
+
+  on("submit", (event) => {
+    if (!event.target.dataset.part) return;
+    event.preventDefault();
+    filter(event.target);
+  });
+
+  function countSelected() {
+    const count = document.querySelectorAll("#trees [name=selected]:checked").length;
+    document.querySelector(".selection")?.toggleAttribute("data-local-shown", count > 0);
+    document.getElementById("selection-count")?.replaceChildren(`${count} selected`);
+  }
+
+  on("reset", (event) => {
+    for (const box of event.target.querySelectorAll("[name=selected][checked]")) box.removeAttribute("checked");
+    setTimeout(countSelected);
+  });
+
+  function narrow(search) {
+    const words = search.value.toLowerCase().split(/\s+/);
+    for (const offer of search.form.querySelectorAll(search.dataset.narrows)) {
+      offer.hidden = !words.every((word) => offer.dataset.words.includes(word));
+      if (offer.hidden) for (const chosen of offer.querySelectorAll(":checked")) chosen.checked = false;
+    }
+  }
+
+  // What a field would post. An option posts its index; free text stands for itself.
+  function valuesOf(set) {
+    if (set.disabled) return [];
+    if (set.dataset.default) return JSON.parse(set.dataset.default);
+    const chosen = [...set.querySelectorAll(":checked")].map((input) => input.value);
+    const typed = [...set.querySelectorAll("textarea, input:not([type=radio], [type=checkbox])")]
+      .map((input) => input.value.trim())
+      .filter(Boolean)
+      .map((text) => (/number|integer/.test(set.dataset.type) ? Number(text) : `=${text}`));
+    return set.dataset.type === "multiselect" || !chosen.length ? [...chosen, ...typed] : chosen;
+  }
+
+  function applyConditions(form) {
+    for (const set of form.querySelectorAll("[data-when]")) {
+      set.disabled = set.hidden = !JSON.parse(set.dataset.when).every(([field, equal, wanted]) => {
+        const values = valuesOf(form.querySelector(`[data-field="${field}"]`));
+        return values.length && wanted.some((value) => values.includes(value)) === equal;
+      });
+    }
+  }
+
+  let typing;
+  on("input", ({ target }) => {
+    const form = target.form;
+    if (!form) return;
+    form.removeAttribute("data-local-sent");
+    if (target.name.endsWith("-other") && target.value.trim()) {
+      for (const radio of target.closest("fieldset").querySelectorAll("[type=radio]")) radio.checked = false;
+    }
+    if (target.dataset.narrows) narrow(target);
+    if (target.name === "selected") countSelected();
+    applyConditions(form);
+    if (form.dataset.part) {
+      clearTimeout(typing);
+      typing = setTimeout(() => filter(form), target.type === "search" ? 120 : 0);
+    }
+  });
+
+  const applyAllConditions = (within) => within.querySelectorAll("form:has([data-when])").forEach(applyConditions);
+  on("fleetdeck:pushed", ({ target }) => target.matches(".cards") && applyAllConditions(target));
+  applyAllConditions(document);
+})();

@@ -1,0 +1,69 @@
+// Clocks tick, and times turn local, here: a pushed fragment holds only the moment.
+(() => {
+  let skew = Number(document.documentElement.dataset.now) - Date.now();
+  if (Math.abs(skew) < 3000) skew = 0;
+  const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
+  document.cookie = `fleetdeck_zone=${zone}; path=/; max-age=31536000; samesite=lax`;
+
+  function span(milliseconds, precise) {
+    const seconds = Math.max(0, Math.floor(milliseconds / 1000));
+    const [days, hours, minutes] = [seconds / 86400, (seconds / 3600) % 24, (seconds / 60) % 60].map(Math.floor);
+    if (days) return precise ? `${days}d ${hours}h` : `${days}d`;
+    if (hours) return precise ? `${hours}h ${minutes}m` : `${hours}h`;
+    if (minutes) return precise && minutes < 10 ? `${minutes}m ${seconds % 60}s` : `${minutes}m`;
+    return `${seconds}s`;
+  }
+
+  let formats;
+  function local(at) {
+    formats ??= [{ timeStyle: "medium" }, { dateStyle: "medium", timeStyle: "short" }].map(
+      (style) => new Intl.DateTimeFormat(undefined, style),
+    );
+    return formats[new Date(at).toDateString() === new Date().toDateString() ? 0 : 1].format(at);
+  }
+
+  const wordings = {
+    since: (at, now) => span(now - at, true),
+    ago: (at, now) => (now - at < 60000 ? "just now" : `${span(now - at)} ago`),
+    until: (at, now) => (at > now ? `in ${span(at - now + 999, true)}` : "now"),
+    local,
+  };
+  const ticking = new Set();
+
+  class Moment extends HTMLElement {
+    static observedAttributes = ["at", "as"];
+
+    connectedCallback() {
+      ticking.add(this);
+      this.tick();
+    }
+
+    disconnectedCallback() {
+      ticking.delete(this);
+    }
+
+    attributeChangedCallback() {
+      if (ticking.has(this)) this.tick();
+    }
+
+    tick() {
+      const text = wordings[this.getAttribute("as")](Number(this.getAttribute("at")), Date.now() + skew);
+      if (!this.firstChild) this.append(text);
+      else if (this.firstChild.data !== text) this.firstChild.data = text;
+    }
+  }
+  customElements.define("fd-time", Moment);
+
+  setInterval(() => {
+    if (document.hidden) return;
+    for (const moment of ticking) if (moment.getAttribute("as") !== "local") moment.tick();
+  }, 1000);
+
+  window.fleetdeck = {
+    zone,
+    local,
+    setServerTime(now) {
+      if (Math.abs(now - Date.now() - skew) > 3000) skew = now - Date.now();
+    },
+  };
+})();
