@@ -7,7 +7,7 @@ from sessions_app.control import notices, runner
 from sessions_app.control.actors import Actor
 from sessions_app.control.halt import notice_id
 from sessions_app.control.holds import holds
-from sessions_app.control.survey import parent_in
+from sessions_app.fleet.trees import parent_in
 from sessions_app.mirror.follower import Follower
 from sessions_app.models import Hold
 from sessions_app.opencode.client import gone_is_fine

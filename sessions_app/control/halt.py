@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable
 
 from sessions_app.control import notices
 from sessions_app.control.holds import holds
-from sessions_app.control.survey import Survey, Surveyor, parent_in
+from sessions_app.control.survey import Survey, Surveyor
 from sessions_app.fleet.stopping import Result, Unit, result_of, waves
-from sessions_app.fleet.trees import lineage
+from sessions_app.fleet.trees import lineage, parent_in
 from sessions_app.mirror.follower import Follower
 from sessions_app.models import Hold
 from sessions_app.opencode import facts

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable
 
 from sessions_app.control.actors import AGENT, PERSON, POLICY
 from sessions_app.control.saver import saver
+from sessions_app.fleet.trees import parent_in
 from sessions_app.mirror.servers import client_of
 from sessions_app.models import Hold
 from sessions_app.opencode.errors import OpenCodeError
@@ -38,14 +39,14 @@ class Holds:
         self.load(placed)
         saver.holds(placed)
 
-    def extend(self, hold: Hold, session_id: str, path: str, *, quiet: bool = False) -> Hold:
-        """Put a session below a held one under the same Stop."""
-        if session_id not in self.of(hold.stop_id):
+    def extend(self, hold: Hold, child_id: str) -> Hold | None:
+        """Put a held session's child under the same Stop, unless it has been let go already."""
+        if child_id not in self.of(hold.stop_id) and child_id not in hold.freed:
             below = copy.copy(hold)
-            below.id, below.session_id, below.path = f"{hold.stop_id}:{session_id}", session_id, path
-            below.top, below.quiet, below.wakes, below.woken, below.schedules = False, quiet, 0, 0, []
+            below.id, below.session_id, below.path = f"{hold.stop_id}:{child_id}", child_id, f"{hold.path}{child_id}/"
+            below.top, below.quiet, below.wakes, below.woken, below.freed, below.schedules = False, False, 0, 0, [], []
             self.place([below])
-        return self.of(hold.stop_id)[session_id]
+        return self.of(hold.stop_id).get(child_id)
 
     def change(self, hold: Hold, **values: object) -> None:
         if self.of(hold.stop_id).get(hold.session_id) is hold:
@@ -56,6 +57,9 @@ class Holds:
     def lift(self, session_id: str, kinds: Collection[str]) -> list[Hold]:
         """Lift a session's holds by these kinds of actor, with all that the same Stops placed below it."""
         tops = [hold for hold in self.on(session_id) if hold.actor_kind in kinds]
+        for top in tops:
+            if above := self.of(top.stop_id).get(parent_in(top.path)):
+                self.change(above, freed=[*above.freed, session_id])
         return self.drop(
             [hold for top in tops for hold in self.of(top.stop_id).values() if hold.path.startswith(top.path)]
         )

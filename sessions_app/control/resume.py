@@ -7,7 +7,7 @@ from sessions_app.control import notices, runner
 from sessions_app.control.actors import BUDGET, Actor
 from sessions_app.control.holds import LIFTED_BY_A_PERSON, holds
 from sessions_app.control.refusal import Refusal, clean_text
-from sessions_app.control.survey import parent_in
+from sessions_app.fleet.trees import parent_in
 from sessions_app.fleet.wording import counted
 from sessions_app.mirror.servers import client_of
 from sessions_app.models import Command, Hold, Session

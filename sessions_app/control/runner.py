@@ -13,7 +13,7 @@ from sessions_app import clock
 from sessions_app.control.actors import Actor
 from sessions_app.control.refusal import Refusal
 from sessions_app.control.saver import saver
-from sessions_app.mirror.servers import followers
+from sessions_app.mirror.servers import client_of, followers
 from sessions_app.models import Command, Session
 from sessions_app.models.tables import table
 from sessions_app.opencode import facts
@@ -64,6 +64,13 @@ async def session(session_id: str) -> Session:
     if found.deleted:
         raise Refusal("That session was deleted.", 410)
     return found
+
+
+async def is_running(session: Session) -> bool:
+    """Before refusing a command over it: the event of a run's start may still be on its way."""
+    with contextlib.suppress(OpenCodeError):
+        return session.running or session.id in await client_of(session.server).running()
+    return session.running
 
 
 def draft(kind: str, actor: Actor, target: Session, text: str = "", key: str = "", **arguments: Any) -> Command:

@@ -26,7 +26,7 @@ async def redirect(actor: Actor, session_id: str, text: str, *, via_parent: bool
 
 
 async def _submit_to_running(command: Command, session: Session) -> Command:
-    if (session.hold or not session.running) and not await runner.earlier(command):
+    if (session.hold or not await runner.is_running(session)) and not await runner.earlier(command):
         raise Refusal(f"That session is {'held' if session.hold else 'not running'}. Continue it instead.")
     return await runner.submit(command)
 

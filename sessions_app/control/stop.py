@@ -137,7 +137,7 @@ async def wrap_up(
     _check_seconds(grace, "The grace time")
     session = await runner.session(session_id)
     command = runner.draft("wrap_up", actor, session, clean_text(text, "a message"), key, grace=grace)
-    if not session.tree_working and not await runner.earlier(command):
+    if not (session.tree_working or await runner.is_running(session)) and not await runner.earlier(command):
         raise Refusal("Nothing in that tree is working.")
     return await runner.submit(command)
 

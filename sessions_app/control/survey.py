@@ -9,7 +9,7 @@ from typing import NamedTuple, cast
 
 from sessions_app.control.holds import holds
 from sessions_app.fleet.steps import Call, waits_on
-from sessions_app.fleet.trees import lineage
+from sessions_app.fleet.trees import lineage, parent_in
 from sessions_app.models import Session
 from sessions_app.models.tables import table
 from sessions_app.opencode import facts, translate
@@ -29,10 +29,6 @@ class Survey:
     awaited: set[str]  # those that their parent waits on in the foreground
     shells: list[facts.ShellStarted]  # in the background
     directories: list[str]  # that are loaded
-
-
-def parent_in(path: str) -> str:
-    return ["", *lineage(path)][-2]
 
 
 class Surveyor:
@@ -64,13 +60,9 @@ class Surveyor:
 
     def _hold_if_below(self, session_id: str) -> None:
         """Catches a child that was born before the hold could be inherited."""
-        line = lineage(self.places[session_id].path)
         above = None
-        for member in line:
-            if above:
-                above = holds.extend(above, member, f"{above.path}{member}/")
-            else:
-                above = holds.of(self._stop_id).get(member)
+        for member in lineage(self.places[session_id].path):
+            above = holds.extend(above, member) if above else holds.of(self._stop_id).get(member)
 
     async def locate(self, ids: Collection[str]) -> None:
         wanted = set(ids) - self.places.keys()

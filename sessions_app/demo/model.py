@@ -89,6 +89,7 @@ class ScriptedModel(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.scripts: dict[str, Script] = {}
         self.requests: list[Request] = []
+        self._keys: dict[str, str] = {}
         self.keep_requests = keep_requests
         self.closing = threading.Event()
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
@@ -116,11 +117,11 @@ class ScriptedModel(ThreadingHTTPServer):
         return script[request.turn] if request.turn < len(script) else Reply("Done.")
 
     def _script_for(self, request: Request) -> Script:
-        for prompt in request.texts("user"):
-            # OpenCode puts its own preamble before a subagent's prompt.
-            if script := self.scripts.get(prompt.strip().rpartition("\n")[2]):
-                return script
-        return ()
+        # OpenCode puts its own preamble before a subagent's prompt, and drops the prompt in a compaction.
+        keys = (prompt.strip().rpartition("\n")[2] for prompt in request.texts("user"))
+        known = self._keys.get(request.session_id, "")
+        key = self._keys[request.session_id] = next((key for key in keys if key in self.scripts), known)
+        return self.scripts.get(key, ())
 
 
 class _Handler(BaseHTTPRequestHandler):

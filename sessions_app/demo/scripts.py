@@ -11,9 +11,14 @@ FILES = {
     "src/lexer.py": 'def tokens(text):\n    return text.split(" ")\n',
     "src/export.py": "def export(rows):\n    raise NotImplementedError\n",
     "src/pool.py": "SIZE = 4\n\n\ndef acquire(pool):\n    return pool.pop()\n",
+    "bin/test-lexer": "sleep 2; echo 'FAILED tests/test_lexer.py::test_tabs - assert 1 == 2'; exit 1\n",
+    "bin/test-export": 'for test in header unicode commas streaming; do sleep 4; echo "ok $test ($1)"; done\n',
+    "bin/label": 'sleep 2; echo "labelled $1"\n',
+    "bin/bisect": 'sleep 7; echo "Bisecting: $1 revisions left"\n',
+    "bin/build": "sleep 1; echo built\n",
+    "bin/deploy": 'echo "pretending to deploy to $1"\n',
+    "bin/watch-errors": 'for minute in $(seq 15); do echo "no new errors"; sleep 60; done\n',
 }
-_FAILING_TEST = "sleep 2; echo 'FAILED tests/test_lexer.py::test_tabs - assert 1 == 2'; exit 1"
-_EXPORT_TESTS = "for t in 'header row' 'unicode' 'quoted commas' 'big files'; do sleep 4; echo \"ok $t\"; done"
 _EXPORT = "import csv\n\n\ndef export(rows, file):\n    csv.writer(file).writerows(rows)\n"
 
 
@@ -48,7 +53,7 @@ def _agent(plan: Sequence[Reply] | Callable[[Request], Reply], closing: str) -> 
             delay=0.4,
             pace=0.06,
             input_tokens=size.randint(1500, 6000),
-            cached_tokens=min(9000 + 1200 * request.turn, 20_000),
+            cached_tokens=min(5000 + 800 * request.turn, 9000 if request.model == "small" else 90_000),
             output_tokens=size.randint(150, 900),
         )
 
@@ -64,7 +69,7 @@ def _fix_tokenizer(request: Request) -> Reply:
         return Reply("Splitting on any whitespace fixes `test_tabs`.")
     if request.turn > 150:
         return Reply("I give up: the test still fails.")
-    return Reply("Let me run the test again.", [shell(_FAILING_TEST)])
+    return Reply("Let me run the test again.", [shell("sh bin/test-lexer")])
 
 
 def _add_export(request: Request) -> Reply:
@@ -74,7 +79,7 @@ def _add_export(request: Request) -> Reply:
     work = [
         Reply("I will look at the current code first.", [_read("src/export.py"), _grep("export")]),
         Reply("The `csv` module already quotes commas, so I will use it.", [edit]),
-        Reply("Now the tests.", [shell(f"{_EXPORT_TESTS}; echo run {request.turn}")]),
+        Reply("Now the tests.", [shell(f"sh bin/test-export {request.turn}")]),
     ]
     return work[request.turn % 3]
 
@@ -91,16 +96,14 @@ class _Walled:
             return Reply("Rate limit reached for spark", status=429, retry_after=12)
         if request.turn > 14:
             return Reply("Labelled 14 issues.")
-        return Reply(
-            f"Issue {410 + request.turn} is a bug report.", [shell(f"sleep 2; echo labelled {410 + request.turn}")]
-        )
+        return Reply(f"Issue {410 + request.turn} is a bug report.", [shell(f"sh bin/label {410 + request.turn}")])
 
 
 def _bisect(request: Request) -> Reply:
     if request.turn > 11:
         return Reply("The first bad commit changed `SIZE` in `src/pool.py`.")
     left = 2 ** (11 - request.turn)
-    return Reply(f"About {left} revisions are left to test.", [shell(f"sleep 7; echo 'Bisecting: {left} left'")])
+    return Reply(f"About {left} revisions are left to test.", [shell(f"sh bin/bisect {left}")])
 
 
 def _child(title: str, **options: str) -> Call:
@@ -149,9 +152,7 @@ def scripts() -> dict[str, Script]:
         "Nightly triage": (
             [
                 Reply("Three things need doing tonight.", triage),
-                Reply(
-                    "I will watch the error log meanwhile.", [shell("sleep 900 # tail the error log", background=True)]
-                ),
+                Reply("I will watch the error log meanwhile.", [shell("sh bin/watch-errors", background=True)]),
             ],
             "Triage is under way; the subagents report as they finish.",
         ),
@@ -165,13 +166,16 @@ def scripts() -> dict[str, Script]:
         ),
         "Bisect": (_bisect, ""),
         "Rewrite docs": (
-            [Reply("Section after section, the docs get shorter and plainer. " * 25, [_read(path)]) for path in FILES],
+            [
+                Reply("Section after section, the docs get shorter and plainer. " * 25, [_read(path)])
+                for path in list(FILES)[:4]
+            ],
             "The docs are rewritten.",
         ),
         "Release to staging": (
             [
-                Reply("Building the release.", [shell("sleep 1; echo built")]),
-                Reply("The build is green, so it can go to staging.", [shell("echo deploy --env staging")]),
+                Reply("Building the release.", [shell("sh bin/build")]),
+                Reply("The build is green, so it can go to staging.", [shell("sh bin/deploy staging")]),
             ],
             "Staging is settled.",
         ),

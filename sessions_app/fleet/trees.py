@@ -41,3 +41,8 @@ def walk(tops: Iterable[Node], members: Iterable[Node]) -> Iterator[Visit[Node]]
 def lineage(path: str) -> list[str]:
     """The ids in a `/root/child/session/` path."""
     return path[1:-1].split("/")
+
+
+def parent_in(path: str) -> str:
+    """Empty for a root."""
+    return ["", *lineage(path)][-2]

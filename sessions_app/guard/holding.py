@@ -11,7 +11,7 @@ from sessions_app import clock
 from sessions_app.control import enforce, halt
 from sessions_app.control.actors import AGENT, POLICY, Actor
 from sessions_app.control.holds import LIFTED_BY_A_PERSON, holds
-from sessions_app.control.survey import parent_in
+from sessions_app.fleet.trees import parent_in
 from sessions_app.mirror.follower import Follower
 from sessions_app.models import Hold, Session
 from sessions_app.models.tables import table
@@ -47,7 +47,7 @@ class HoldKeeper:
         match fact:
             case facts.SessionSeen():
                 for hold in holds.on(fact.parent_id):
-                    holds.extend(hold, session_id, f"{hold.path}{session_id}/")
+                    holds.extend(hold, session_id)
             case facts.CallSeen() if fact.values.keys() == {"target"} and holds.on(fact.values["target"]):
                 self._calls[fact.values["target"]] = fact.call_id
             case facts.CallSeen() if self._calls and "ended" in fact.values:
@@ -62,6 +62,8 @@ class HoldKeeper:
                 holds.drop(holds.on(session_id))
 
     def _prompted(self, item: facts.ItemQueued) -> None:
+        if any(item.at < hold.placed for hold in holds.on(item.session_id)):
+            return  # written before the Stop, and only heard of after it
         if item.source == "schedule":
             _try(halt.pause_schedule(self._follower, holds.on(item.session_id)[0], item.sender))
         elif item.source not in ("fleetdeck", "messaging"):

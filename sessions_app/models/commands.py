@@ -61,4 +61,5 @@ class Hold(models.Model):
     expires = models.BigIntegerField(default=0)
     wakes = models.IntegerField(default=0)
     woken = models.BigIntegerField(default=0)
+    freed = models.JSONField(default=list)  # children whose hold under this Stop has been lifted
     schedules = models.JSONField(default=list)  # those that it paused

@@ -44,7 +44,7 @@ async def switch_dialog(request: HttpRequest) -> HttpResponse:
     by_model = itertools.groupby(offered, key=lambda choice: id(choice.model))
     current = {choice.name: choice for choice in offered}
     offers = [_offer(list(choices), chosen, current) for _, choices in by_model]
-    return HttpResponse(draw.switch(chosen, source, offers))
+    return HttpResponse(await reading(draw.switch, chosen, source, offers))
 
 
 def _offer(choices: list[catalog.Choice], chosen: list[Session], by_name: dict[str, catalog.Choice]) -> Offer:

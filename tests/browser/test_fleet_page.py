@@ -1,0 +1,150 @@
+import re
+
+from playwright.sync_api import expect
+
+from sessions_app.demo.model import Reply
+from tests.support.browser import button, card, row
+from tests.support.lab import ASKING, SLEEPING, calling, child
+from tests.support.waiting import until
+
+
+def titles(page):
+    return page.locator("[data-session] .name > a:first-of-type")
+
+
+def test_working_trees_come_first_and_finished_ones_fold(lab, deck, tab):
+    working = lab.run({"Working": [calling(child("Quick")), calling(child("Slow"))], "Slow": [SLEEPING]})
+    lab.id_of("Slow")
+    finished = lab.run({"Finished": [calling(child("Part"))]})
+    deck.reaches(finished, "done")
+    page = tab(deck)
+    expect(titles(page)).to_have_text(["Working", "Slow", "Finished"])
+    expect(row(page, lab.id_of("Slow")).locator(".now")).to_have_text(re.compile(r"sleep 600\s+· \d+s"))
+    expect(row(page, working)).to_contain_text("Waiting for 1 subagent")
+
+    page.get_by_role("link", name="1 finished").click()
+    row(page, finished).get_by_label("Show 1 subagent").click()
+    expect(titles(page)).to_have_text(["Working", "Quick", "Slow", "Finished", "Part"])
+    page.reload()
+    expect(titles(page)).to_have_count(5)
+
+
+def test_search_and_filters_live_in_the_url_and_stay_live(lab, deck, tab):
+    *_, asker = lab.blocked_chain()
+    lab.create("Élan vital", project="api")
+    ask_id = deck.ask_of(asker)["id"]
+    page = tab(deck)
+    card(page, ask_id).get_by_label("Your own answer").fill("A draft")
+
+    page.get_by_label("Search sessions").fill("  éLAN ")
+    expect(titles(page)).to_have_text(["Élan vital"])
+    lab.create("Another élan")
+    expect(titles(page)).to_have_text(["Another élan", "Élan vital"])
+    page.get_by_label("Project").select_option("api")
+    expect(titles(page)).to_have_text(["Élan vital"])
+    expect(card(page, ask_id).get_by_label("Your own answer")).to_have_value("A draft")
+    expect(titles(tab(deck, page.url))).to_have_text(["Élan vital"])
+
+    expect(titles(tab(deck, "/?state=Asking"))).to_have_text(["Ship", "Checkout", "Palette"])
+    expect(tab(deck, "/?q=%25").get_by_text("No session matches")).to_be_visible()
+
+
+def test_finished_trees_are_paged(lab, deck, tab):
+    made = [lab.create(f"Tree {number}") for number in range(45)]
+    deck.reaches(made[-1], "idle")
+    page = tab(deck)
+    expect(titles(page)).to_have_count(40)
+    page.get_by_role("link", name="Older").click()
+    expect(titles(page)).to_have_text([f"Tree {number}" for number in range(4, -1, -1)])
+
+
+def test_an_unpriced_model_shows_tokens_and_never_zero_dollars(lab, deck, tab):
+    root = lab.run({"Priced": [calling(child("Free", model="lab/plan"))]})
+    deck.reaches(root, "done")
+    page = tab(deck, f"/sessions/{lab.id_of('Free')}")
+    expect(page.locator(".heading")).to_contain_text("1.1k tokens, no cost reported")
+    expect(row(page, root).locator(".sum")).to_have_text("$0.0090+")
+    assert not re.search(r"\$0\.00(?!\d)", page.locator("main").inner_text())
+
+
+def test_a_push_leaves_typed_text_focus_and_the_row_under_the_pointer_alone(lab, deck, tab):
+    gate = lab.gate()
+    asker = lab.run({"Asker": [ASKING]})
+    ask_id = deck.ask_of(asker)["id"]
+    pointed = lab.run({"Pointed": [SLEEPING]})
+    above = lab.run({"Above": [Reply("Done.", gate=gate)]})
+    page = tab(deck)
+    expect(titles(page)).to_have_text(["Above", "Pointed", "Asker"])
+    card(page, ask_id).get_by_label("Your own answer").press_sequentially("Half a thou")
+    row(page, pointed).hover()
+    place = row(page, pointed).bounding_box()
+
+    gate.set()
+    expect(titles(page)).to_have_text(["Pointed", "Asker", "Above"])
+    assert row(page, pointed).bounding_box() == place
+    for number in range(3):
+        lab.run({f"New {number}": [SLEEPING]})
+    lab.call("PATCH", f"/api/session/{asker}", {"title": "Renamed"})
+    expect(titles(page)).to_have_count(6)
+    expect(card(page, ask_id)).to_contain_text("Renamed")
+    assert row(page, pointed).bounding_box() == place
+    page.keyboard.type("ght")
+    expect(card(page, ask_id).get_by_label("Your own answer")).to_have_value("Half a thought")
+    assert deck.states(above) == ["done"]
+
+
+def test_a_click_does_not_land_on_a_row_that_has_just_slid_into_place(lab, deck, tab):
+    first = lab.run({"First": [SLEEPING]})
+    page = tab(deck, has_touch=True)
+    box = button(row(page, first), "Stop").bounding_box()
+    watch = """([x, y]) => { window.hit = new Promise((resolve) => document.addEventListener("fleetdeck:pushed", () => {
+        const under = document.elementFromPoint(x, y);
+        if (under.closest("[data-session]").textContent.includes("Second")) resolve(under.tagName);
+    })) }"""
+    page.evaluate(watch, [box["x"] + 5, box["y"] + 5])
+    lab.run({"Second": [SLEEPING]})
+    assert page.evaluate("window.hit") == "DIV"
+
+
+def test_the_page_says_what_to_do_with_no_server_and_connects_when_one_appears(new_lab, new_deck, tab):
+    lab = new_lab()
+    deck = new_deck(XDG_STATE_HOME=str(lab.home / ".local/state")).start(live=False)
+    page = tab(deck)
+    expect(page.locator(".light")).to_contain_text("No OpenCode")
+    expect(page.get_by_role("alert")).to_contain_text("No OpenCode service is running here. Start OpenCode")
+
+    lab.start(service=True)
+    session = lab.run({"Sleeper": [SLEEPING]})
+    expect(row(page, session)).to_have_attribute("data-state", "running")
+    expect(page.get_by_text("Live", exact=True)).to_be_visible()
+    expect(page.get_by_role("alert")).to_have_count(0)
+
+    lab.stop()
+    expect(row(page, session)).to_have_attribute("data-state", "unknown")
+    expect(page.get_by_role("alert")).to_contain_text("What you see is from")
+
+
+def test_the_page_says_when_fleetdeck_is_gone_and_never_replays_a_click(lab, new_deck, tab):
+    deck = new_deck(lab).start()
+    session = lab.run({"Sleeper": [SLEEPING]})
+    page = tab(deck, f"/sessions/{until(lambda: deck.session(session).get('now') and session)}")
+    page.get_by_label("Message to this session").fill("Typed while offline")
+    deck.kill()
+    expect(page.get_by_text("Offline")).to_be_visible()
+    expect(page.get_by_text("Live", exact=True)).to_be_hidden()
+    button(page, "Steer").click()
+    expect(page.locator(".composer")).to_contain_text("fleetdeck did not answer")
+
+    asker = lab.form(session, {"key": "a", "type": "string"})
+    deck.start()
+    expect(card(page, asker)).to_be_visible()
+    expect(page.get_by_text("Live", exact=True)).to_be_visible()
+    expect(page.get_by_label("Message to this session")).to_have_value("Typed while offline")
+    assert deck.items("/activity") == lab.inbox(session) == []
+
+
+def test_a_wrong_password_is_named_and_never_shown(lab, new_deck, tab):
+    deck = new_deck(lab, OPENCODE_PASSWORD="not-the-one").start(live=False)
+    page = tab(deck)
+    expect(page.get_by_role("alert")).to_contain_text("refused the password. Set OPENCODE_PASSWORD")
+    assert "not-the-one" not in page.content() + deck.log

@@ -1,0 +1,165 @@
+from sessions_app.demo.model import Reply, shell, subagent
+from tests.support.lab import SLEEPING, STREAMING, calling, child
+from tests.support.waiting import becomes, until
+
+WORK = calling(shell("echo worked"), delay=0.2)
+
+
+def held(lab, deck, script=(SLEEPING, WORK), **body):
+    session = lab.run({"Held": script})
+    until(lambda: lab.shell_processes())
+    deck.post(f"/sessions/{session}/stop", {"reason": "Too dear", **body})
+    return session
+
+
+def wakes(deck, session_id):
+    return deck.session(session_id)["hold"]["wakes"]
+
+
+def schedule(lab, session_id, **when):
+    return lab.call("POST", "/api/experimental/schedule", {"sessionID": session_id, "when": when, "prompt": "Tick"})[
+        "id"
+    ]
+
+
+def status_of(lab, schedule_id):
+    return lab.call("GET", f"/api/experimental/schedule/{schedule_id}")["status"]
+
+
+def test_notices_and_schedules_do_not_lift_a_hold(lab, deck):
+    session = held(lab, deck)
+    lab.wake(session)
+    becomes(lambda: (wakes(deck, session), lab.active()), (1, set()))
+    schedule(lab, session, **{"in": "1 second"})
+    becomes(lambda: (wakes(deck, session), lab.active()), (2, set()))
+    assert deck.states(session) == ["held"]
+    assert "worked" not in lab.heard(session)
+
+
+def test_continue_lifts_it_resumes_only_the_schedules_it_paused_and_says_why_once(lab, deck):
+    session = lab.run({"Held": [SLEEPING]})
+    active, paused_before = (schedule(lab, session, every="1 hour") for _ in range(2))
+    lab.call("POST", f"/api/experimental/schedule/{paused_before}/pause")
+    until(lambda: lab.shell_processes())
+    assert deck.post(f"/sessions/{session}/stop", {"reason": "Too dear"})["outcome"] == "1 stopped, 1 schedule paused."
+    assert status_of(lab, active) == "paused"
+    assert deck.refusal(f"/sessions/{session}/steer", {"text": "Hello"}) == (
+        409,
+        "That session is held. Continue it instead.",
+    )
+
+    deck.post(f"/sessions/{session}/continue", {"text": "Use the small model"})
+    deck.reaches(session, "done")
+    why, instructions = lab.requests(session)[-1].texts("user")[-2:]
+    assert ('Reason: "Too dear"' in why, instructions) == (True, "Use the small model")
+    assert [status_of(lab, each) for each in (active, paused_before)] == ["active", "paused"]
+    deck.post(f"/sessions/{session}/continue")
+    until(lambda: len(lab.requests(session)) == 3)
+    assert lab.heard(session).count("Too dear") == 1
+
+
+def test_writing_to_it_in_opencode_lifts_it_and_the_agent_is_told_why(lab, deck):
+    session = held(lab, deck)
+    lab.prompt(session, "Carry on")
+    deck.reaches(session, "done")
+    assert (lab.heard(session).count("Too dear"), "worked" in lab.heard(session)) == (1, True)
+    assert deck.items("/activity", session=session)[0]["kind"] == "lift"
+
+
+def test_a_parent_that_keeps_continuing_a_stopped_child_gets_no_work_out_of_it(lab, deck):
+    def insist(request):
+        if request.turn == 0:
+            return calling(child("Child"))
+        return calling(subagent("Child", "Go on", sessionID=lab.id_of("Child"))) if request.turn < 6 else Reply("Fine.")
+
+    parent = lab.run({"Parent": insist, "Child": lambda request: WORK if request.turn else SLEEPING})
+    stopped = lab.id_of("Child")
+    until(lambda: lab.shell_processes())
+    deck.post(f"/sessions/{stopped}/stop")
+    deck.reaches(parent, "done")
+    assert (deck.states(stopped), wakes(deck, stopped)) == (["held"], 5)
+    assert sum(len(step["tools"]) for step in deck.items(f"/sessions/{stopped}/steps")) == 1
+    assert lab.requests(parent)[2].heard.count("Your call to continue it did no work") == 1
+
+
+def test_a_child_born_under_a_hold_inherits_it_and_release_lifts_all_and_starts_nothing(lab, deck):
+    session = held(lab, deck)
+    born = lab.call("POST", "/api/session", {"parentID": session, "title": "Born"})["id"]
+    deck.reaches(born, "held")
+    assert deck.post(f"/sessions/{session}/release")["outcome"] == "2 sessions released. Nothing was started."
+    assert (deck.states(session, born), lab.active()) == (["interrupted", "idle"], set())
+
+
+def test_lifting_one_stop_leaves_an_earlier_stop_below_it(lab, deck):
+    root = lab.run({"Root": [calling(child("Child", background=True)), SLEEPING], "Child": [SLEEPING]})
+    below = lab.id_of("Child")
+    until(lambda: len(lab.shell_processes()) == 2)
+    for session_id in (below, root):
+        deck.post(f"/sessions/{session_id}/stop")
+    deck.post(f"/sessions/{root}/release")
+    assert deck.states(root, below) == ["interrupted", "held"]
+
+
+def test_a_hold_can_expire(lab, deck):
+    session = held(lab, deck, hold_seconds=1)
+    deck.reaches(session, "interrupted")
+    becomes(lambda: deck.items("/activity", session=session)[0]["outcome"], "The hold expired.")
+
+
+def test_holds_apply_to_what_happened_while_fleetdeck_was_down(lab, new_deck):
+    deck = new_deck(lab).start()
+    woken = held(
+        lab, deck, [SLEEPING, calling(child("Born", background=True), shell("sleep 600", background=True)), STREAMING]
+    )
+    written = lab.run({"Written": [STREAMING, STREAMING]})
+    deck.post(f"/sessions/{written}/stop")
+    deck.kill()
+    lab.model.scripts["Born"] = [STREAMING]
+    lab.wake(woken)
+    lab.prompt(written, "A person wrote this")
+    born = lab.id_of("Born")
+    until(lambda: len(lab.requests(woken)) == 3)
+
+    deck.start()
+    becomes(lab.active, {written})
+    becomes(lambda: deck.states(woken, born, written), ["held", "held", "running"])
+    becomes(lab.shell_processes, [])
+
+
+def test_a_hold_survives_a_restart_of_opencode(new_lab, new_deck):
+    lab = new_lab()
+    lab.start()
+    deck = new_deck(lab).start()
+    session = held(lab, deck)
+    lab.stop()
+    until(lambda: deck.servers()[0]["status"] != "live")
+    lab.start()
+    deck.wait_until_live()
+    lab.wake(session)
+    becomes(lambda: (wakes(deck, session), lab.active()), (1, set()))
+
+
+def test_continuing_through_the_parent_gets_the_result_up_the_tree(lab, deck):
+    def obey(request):
+        if request.turn == 0:
+            return calling(child("Child"))
+        said = request.texts("user")[-1]
+        if said.startswith("Continue your subagent") and request.messages[-1]["role"] == "user":
+            return calling(subagent("Child", said.rpartition("\n")[2], sessionID=said.split()[3].rstrip(":")))
+        return Reply("Noted.")
+
+    parent = lab.run({"Parent": obey, "Child": [SLEEPING, Reply("The result.")]})
+    stopped = lab.id_of("Child")
+    until(lambda: lab.shell_processes())
+    deck.post(f"/sessions/{stopped}/stop")
+    lab.finishes(parent)
+    assert (
+        deck.post(f"/sessions/{stopped}/continue", {"text": "Try again", "via_parent": True})["report"]["reader"]
+        == parent
+    )
+    until(lambda: "The result." in lab.heard(parent))
+    assert lab.requests(stopped)[-1].texts("user")[-1] == "Try again"
+    assert (
+        "will not reach its parent"
+        in until(lambda: deck.states(stopped) == ["done"] and deck.post(f"/sessions/{stopped}/continue"))["outcome"]
+    )

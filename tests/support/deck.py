@@ -1,0 +1,138 @@
+"""A real fleetdeck process, with a home of its own."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import httpx
+
+from sessions_app.demo.sandbox import free_port
+from tests.support.waiting import becomes, until
+
+ROOT = Path(__file__).parents[2]
+
+
+class Deck:
+    def __init__(self, folder, *servers, arguments=(), program=(sys.executable, "-m", "dashboard"), **environment):
+        self.folder = Path(folder)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.data = self.folder / "data"
+        self.port = free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.program = list(program)
+        self.arguments = [*arguments, *(f"--server={server.url}" for server in servers)]
+        self.environment = {
+            "PATH": os.environ["PATH"],
+            "HOME": str(self.folder),
+            "OPENCODE_PASSWORD": servers[0].password if servers else "",
+            **environment,
+        }
+        self.process = None
+        self.http = httpx.Client(base_url=self.url, trust_env=False, timeout=60)
+        self._tokens = {}
+        self._cookies = None
+
+    def run(self, *arguments):
+        command = [*self.program, *arguments, "--data-dir", str(self.data)]
+        return subprocess.run(
+            command, env=self.environment, cwd=self.folder, capture_output=True, text=True, timeout=90
+        )
+
+    def output(self, *arguments):
+        done = self.run(*arguments)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip()
+
+    def start(self, *, live=True):
+        printed = self.folder / "stdout"
+        with printed.open("w") as stdout, (self.folder / "stderr").open("a") as stderr:
+            command = [*self.program, *self.arguments, "--port", str(self.port), "--data-dir", str(self.data)]
+            self.process = subprocess.Popen(
+                command, env=self.environment, cwd=self.folder, stdout=stdout, stderr=stderr
+            )
+        until(lambda: "/signin/" in printed.read_text() or self.process.poll() is not None, 90)
+        assert self.process.poll() is None, self.log
+        self.link = printed.read_text().split()[-1]
+        if live:
+            self.wait_until_live()
+        return self
+
+    def wait_until_live(self, seconds=30):
+        becomes(lambda: {server["status"] for server in self.servers()}, {"live"}, seconds)
+
+    def stop(self, how=signal.SIGTERM):
+        if self.process and self.process.poll() is None:
+            self.process.send_signal(how)
+            self.process.wait(30)
+
+    def kill(self):
+        self.stop(signal.SIGKILL)
+
+    @property
+    def log(self):
+        return (self.folder / "stderr").read_text()
+
+    def token(self, role="admin"):
+        if role not in self._tokens:
+            self._tokens[role] = self.output("token", "--role", role)
+        return self._tokens[role]
+
+    def cookies(self):
+        """Those of the owner, signed in."""
+        if self._cookies is None:
+            with httpx.Client(trust_env=False, follow_redirects=True) as browser:
+                browser.get(self.link).raise_for_status()
+                self._cookies = dict(browser.cookies)
+        return self._cookies
+
+    def page(self, path):
+        return self.http.get(path, headers={"Cookie": cookie_header(self.cookies())})
+
+    def request(self, method, path, body=None, *, role="admin", key="", **params):
+        headers = {"Authorization": f"Bearer {self.token(role)}", "Idempotency-Key": key}
+        content = None if body is None else json.dumps(body)
+        return self.http.request(method, f"/api/v1{path}", content=content, params=params or None, headers=headers)
+
+    def call(self, method, path, body=None, **options):
+        response = self.request(method, path, body, **options)
+        assert response.is_success, f"{response.status_code} {response.text}"
+        return response.json()
+
+    def get(self, path, **params):
+        return self.call("GET", path, **params)
+
+    def items(self, path, **params):
+        page = self.get(path, **params)
+        return page["items"] + (self.items(page["next"].removeprefix("/api/v1")) if page["next"] else [])
+
+    def post(self, path, body=None, **options):
+        return self.call("POST", path, body, **options)
+
+    def refusal(self, path, body=None, method="POST", **options):
+        response = self.request(method, path, body, **options)
+        assert not response.is_success, response.text
+        return response.status_code, response.json()["detail"]
+
+    def servers(self):
+        return self.get("/summary")["servers"]
+
+    def session(self, session_id):
+        """Empty while fleetdeck does not know it."""
+        response = self.request("GET", f"/sessions/{session_id}")
+        return response.json() if response.is_success else {}
+
+    def states(self, *session_ids):
+        return [self.session(session_id).get("state") for session_id in session_ids]
+
+    def reaches(self, session_id, state, seconds=15):
+        becomes(lambda: self.states(session_id), [state], seconds)
+
+    def ask_of(self, session_id):
+        return until(lambda: [ask for ask in self.items("/asks") if ask["session_id"] == session_id])[0]
+
+
+def cookie_header(cookies):
+    return "; ".join(f"{name}={value}" for name, value in cookies.items())
