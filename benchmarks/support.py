@@ -1,0 +1,66 @@
+"""What the benchmarks share: a real OpenCode, a real fleetdeck, and a table to print."""
+
+import contextlib
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+from tests.support.deck import Deck
+from tests.support.lab import Lab
+
+
+@contextlib.contextmanager
+def scratch():
+    with tempfile.TemporaryDirectory(prefix="fleetdeck-benchmark-", ignore_cleanup_errors=True) as folder:
+        yield Path(folder)
+
+
+@contextlib.contextmanager
+def running(deck, **options):
+    try:
+        yield deck.start(**options)
+    finally:
+        deck.stop()
+
+
+@contextlib.contextmanager
+def opencode():
+    with scratch() as folder, contextlib.closing(Lab(folder)) as lab:
+        lab.start()
+        yield lab
+
+
+@contextlib.contextmanager
+def fleet():
+    with opencode() as lab, scratch() as folder, running(Deck(folder, lab)) as deck:
+        yield lab, deck
+
+
+def milliseconds(action, times=1):
+    """The median."""
+    taken = []
+    for _ in range(times):
+        began = time.perf_counter()
+        action()
+        taken.append((time.perf_counter() - began) * 1000)
+    return statistics.median(taken)
+
+
+def megabytes(deck):
+    return psutil.Process(deck.process.pid).memory_info().rss / 1e6
+
+
+def core_share(deck, seconds):
+    """Per cent of one core."""
+    return psutil.Process(deck.process.pid).cpu_percent(seconds)
+
+
+def show(head, rows):
+    def cell(value):
+        return f"{value:,.{0 if value >= 20 else 1}f}" if isinstance(value, float) else str(value)
+
+    lines = [head, ["---"] * len(head), *([cell(value) for value in row] for row in rows)]
+    print("\n".join(f"| {' | '.join(line)} |" for line in lines), end="\n\n", flush=True)
