@@ -38,6 +38,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="URL",
         help="an OpenCode server to follow, with OPENCODE_PASSWORD as its password (the local service)",
     )
+    following.add_argument("--ledger", metavar="FILE", help="the fork's database, for the first server's attempts")
 
     parser = _Parser(
         prog="fleetdeck",

@@ -26,8 +26,10 @@ def start() -> asyncio.Task[None]:
 
 async def _start() -> None:
     holds.load(await reading(table(Hold).where, "TRUE ORDER BY placed, path"))
-    for server in await writing(follow_only, [clean_url(url) for url in settings.SERVERS] or [""]):
-        follower = followers[server.id] = Follower(server, _locator(server))
+    servers = await writing(follow_only, [clean_url(url) for url in settings.SERVERS] or [""])
+    for server in servers:
+        ledger = settings.LEDGER if server is servers[0] else None
+        follower = followers[server.id] = Follower(server, _locator(server), ledger)
         spawn(HoldKeeper(follower).run())
         spawn(follower.run())
     spawn(runner.recover())

@@ -12,6 +12,8 @@ DEBUG = False
 
 HOST = os.environ.get("FLEETDECK_HOST", "").strip() or "127.0.0.1"
 SERVERS = os.environ.get("FLEETDECK_SERVER", "").replace(",", " ").split()
+_LEDGER = os.environ.get("FLEETDECK_LEDGER", "").strip()
+LEDGER = Path(_LEDGER).expanduser() if _LEDGER else None
 # Listening on every address is a choice to be reached by any name. Each request still needs a sign-in or a token.
 ALLOWED_HOSTS = ["*"] if HOST in ("0.0.0.0", "::") else ["localhost", "127.0.0.1", "[::1]", HOST, f"[{HOST}]"]
 CSRF_TRUSTED_ORIGINS: list[str] = []

@@ -30,6 +30,10 @@ class Hub:
         return unsubscribe
 
     def publish(self, *topics: str) -> None:
+        self.publish_here(*topics)
+
+    def publish_here(self, *topics: str) -> None:
+        """To this process alone."""
         for listener in {listener for topic in topics for listener in self._listeners.get(topic, ())}:
             listener()
 

@@ -3,6 +3,7 @@ import contextlib
 import pytest
 from hypothesis import settings
 
+from sessions_app.demo.fork import ForkProxy
 from tests.support.deck import Deck
 from tests.support.faults import FaultyProxy
 from tests.support.lab import Lab
@@ -77,3 +78,13 @@ def proxy(lab):
 def proxied(new_deck, proxy):
     """A fleetdeck that follows `lab` through `proxy`."""
     return new_deck(proxy).start()
+
+
+@pytest.fixture
+def fork(lab):
+    """`lab` as the fork, on which every routed step meets a 429 and fails over."""
+    with contextlib.closing(ForkProxy(lab)) as fork:
+        fork.fails_over_one_in = 1
+        yield fork
+    for file in lab.home.glob("fork.db*"):
+        file.unlink()

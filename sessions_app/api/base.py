@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Generic, TypeVar
+from zoneinfo import ZoneInfo
 
 from django.core.exceptions import BadRequest, RequestDataTooBig
 from django.http import Http404, HttpRequest, HttpResponse
@@ -16,6 +17,7 @@ from sessions_app.models import Role
 from sessions_app.opencode.errors import OpenCodeError
 from sessions_app.opencode.text import load_json
 from sessions_app.web import errors
+from sessions_app.web.middleware import zone_named
 
 Item = TypeVar("Item")
 Limit = Annotated[int, Field(ge=1, le=1000)]
@@ -61,6 +63,12 @@ def paged(request: HttpRequest, found: Sequence[Any], offset: int, limit: int, s
 
 def key_of(request: HttpRequest) -> str:
     return request.headers.get("Idempotency-Key", "")
+
+
+def zone_in(name: str) -> ZoneInfo:
+    if (zone := zone_named(name)) is None:
+        raise Refusal(f"There is no time zone “{name[:60]}”. Write it like Europe/Paris.", 422)
+    return zone
 
 
 def dollars(cost: int) -> float:

@@ -3,7 +3,7 @@ from typing import Any
 from django.http import Http404, HttpRequest
 from ninja import Router
 
-from sessions_app.api.base import Limit, Offset, Page, dollars, paged
+from sessions_app.api.base import Limit, Offset, Page, dollars, paged, zone_in
 from sessions_app.api.shapes import AskOut, CommandOut, SessionOut, StepOut, ask_out, command_out, session_out, step_out
 from sessions_app.control import runner
 from sessions_app.control.refusal import Refusal
@@ -12,7 +12,6 @@ from sessions_app.models import Command, Role, Shell
 from sessions_app.queries import activity, asks, steps, summary
 from sessions_app.web.access import Request
 from sessions_app.web.fleet import filter_in
-from sessions_app.web.middleware import zone_named
 from sessions_app.web.pages import followed
 from sessions_app.web.params import picked, session_in
 
@@ -115,10 +114,8 @@ def get_command(request: HttpRequest, command_id: str) -> Any:
 @router.get("/summary")
 def get_summary(request: HttpRequest, zone: str = "UTC") -> Any:
     """The fleet at a glance, and the state of each server. `zone` says when today began."""
-    if (viewer_zone := zone_named(zone)) is None:
-        raise Refusal(f"There is no time zone “{zone[:60]}”. Write it like Europe/Paris.", 422)
-    found = summary.summary(viewer_zone)
-    shown = ("id", "url", "status", "problem", "heard", "version", "skipped")
+    found = summary.summary(zone_in(zone))
+    shown = ("id", "url", "status", "problem", "heard", "version", "skipped", "attempts_from", "attempts_problem")
     return {
         **{name: getattr(found, name) for name in ("needs_you", "running", "held", "unknown")},
         "today": dollars(found.today),

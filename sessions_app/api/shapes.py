@@ -67,6 +67,7 @@ class AttemptOut(BaseModel):
     message: str
     started: int
     wait: int | None = None
+    inferred: bool = Field(False, description="Matched to its step by time, from the fork's attempts API")
 
 
 class StepOut(Used):

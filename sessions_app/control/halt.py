@@ -148,7 +148,7 @@ class Halt:
         await self._notices_land(unit.members)
         if unit.top in holds.of(self._stop_id):  # someone may have continued it meanwhile
             with gone_is_fine():
-                if await self._client.interrupt(unit.top):
+                if await self._client.interrupt(unit.top, force=True):
                     self._awaited_notices[unit.top] = parent_in(survey.running[unit.top])
 
     async def _final_reply(self, session_id: str) -> str:

@@ -84,7 +84,6 @@ async def _about_item(kind: str, actor: Actor, session_id: str, item_id: str, ke
 async def _withdraw(command: Command) -> str:
     client = client_of(command.server)
     await client.withdraw(command.session_id, command.arguments["item_id"])
-    # OpenCode answers the same whether or not the item was still there.
     if await client.read_at(command.session_id, command.arguments["item_id"]):
         raise Refusal("Too late: it has been read.")
     return "Withdrawn."

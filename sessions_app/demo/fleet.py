@@ -7,8 +7,9 @@ from pathlib import Path
 
 import httpx
 
+from sessions_app.demo.fork import ForkProxy
 from sessions_app.demo.model import ScriptedModel
-from sessions_app.demo.sandbox import Sandbox
+from sessions_app.demo.sandbox import Sandbox, make_repository
 from sessions_app.demo.scripts import FILES, scripts
 
 ROOTS = {  # title: project, model
@@ -27,19 +28,26 @@ def demo_fleet(home: Path) -> Iterator[dict[str, str]]:
     model = ScriptedModel(keep_requests=False)
     model.scripts = scripts()
     with contextlib.closing(model), contextlib.ExitStack() as stack:
-        sandbox = Sandbox(home, model)
+        sandbox = Sandbox(home, model, snapshots=True)
         stack.callback(sandbox.stop)
         for project, _ in ROOTS.values():
             _write_files(sandbox.project(project))
         sandbox.start()
+        fork = stack.enter_context(contextlib.closing(ForkProxy(sandbox)))
         threading.Thread(target=_keep_going, args=(sandbox,), daemon=True).start()
-        yield {"FLEETDECK_SERVER": sandbox.url, "OPENCODE_PASSWORD": sandbox.password}
+        yield {
+            "FLEETDECK_SERVER": fork.url,
+            "FLEETDECK_LEDGER": str(fork.ledger),
+            "OPENCODE_PASSWORD": sandbox.password,
+        }
 
 
 def _write_files(project: Path) -> None:
     for name, text in FILES.items():
         (project / name).parent.mkdir(exist_ok=True)
         (project / name).write_text(text)
+    with contextlib.suppress(FileNotFoundError):  # without git, the demo only has no diffs to show
+        make_repository(project)
 
 
 def _launch(sandbox: Sandbox, title: str) -> str:

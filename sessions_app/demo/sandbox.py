@@ -28,6 +28,7 @@ _MODELS = {
         "small": {"cost": {"input": 0.8, "output": 4}, "limit": {"context": 32_000, "output": 4_000}},
         "plan": {"limit": _LIMIT},  # a subscription: it reports tokens and no cost
     },
+    "opencode-route": {"speed": {"cost": {"input": 0.8, "output": 4}, "limit": _LIMIT}},  # see demo.fork
     "pool": {"spark": {"cost": {"input": 1.25, "output": 10}, "limit": _LIMIT}},
 }
 API_KEY = "sk-scripted-model-key"
@@ -37,6 +38,15 @@ def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port: int = listener.getsockname()[1]
         return port
+
+
+def make_repository(project: Path) -> None:
+    """OpenCode keeps snapshots only in one."""
+    author = ["-c", "user.name=demo", "-c", "user.email=demo@example.com"]
+    for command in (["init"], ["add", "."], [*author, "commit", "--allow-empty", "--message", "Begin"]):
+        subprocess.run(
+            ["git", *command], cwd=project, env={"PATH": os.environ["PATH"]}, capture_output=True, check=True
+        )
 
 
 class Sandbox:

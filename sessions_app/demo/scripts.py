@@ -116,7 +116,10 @@ def _background(title: str, **options: str) -> Call:
 
 def scripts() -> dict[str, Script]:
     colours = {"Red": "Matches the logo", "Blue": "Best contrast on the checkout page"}
-    helpers = [_background("Add CSV export"), _background("Fix tokenizer", model="lab/big#high")]
+    helpers = [
+        _background("Add CSV export", model="opencode-route/speed"),
+        _background("Fix tokenizer", model="lab/big#high"),
+    ]
     chores = [_background("Update changelog", model="lab/small"), _background("Check licences", agent="reviewer")]
     triage = [
         _background("Label new issues", model="pool/spark"),

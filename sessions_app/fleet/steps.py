@@ -5,6 +5,7 @@ from itertools import pairwise
 from typing import Any, NotRequired, Protocol, TypedDict
 
 STRIP_STEPS = 12
+INTERRUPTED = "Step interrupted"  # OpenCode's error for such a step
 
 
 class Call(TypedDict, total=False):
@@ -15,6 +16,10 @@ class Call(TypedDict, total=False):
     ended: int
     error: str
     target: str  # the child or the shell that it started
+    background: bool
+    policy: str  # the fork's stop policy for that child
+    asks: int  # checksums of its whole input, and of its result
+    gets: int
 
 
 class Attempt(TypedDict):
@@ -25,6 +30,7 @@ class Attempt(TypedDict):
     started: int
     number: NotRequired[int]
     wait: NotRequired[int]  # until the next attempt
+    inferred: NotRequired[bool]  # matched to its step by time alone
 
 
 class Now(TypedDict, total=False):
@@ -86,6 +92,12 @@ def waits_on(calls: Sequence[Call], tool: str, target: str, born: int) -> bool:
     return any("target" not in call and call.get("started", 0) <= born for call in open_calls(calls))
 
 
+def awaits(calls: Sequence[Call]) -> str:
+    """What a step's tool time is really spent on, if not on tools: "question" or "subagent"."""
+    names = {call.get("name") for call in calls if not call.get("background")}
+    return next((name for name in ("question", "subagent") if name in names), "")
+
+
 def now_of(step: StepLike | None, run_started: int) -> Now:
     """`step` is the latest step of a running session."""
     if step is None or step.ended or step.dispatched < run_started:
@@ -122,7 +134,7 @@ def attempts_of(step: StepLike) -> list[Attempt]:
     if step.retry_due:
         return step.attempts
     outcome = "running" if not step.ended else "failure" if step.error else "success"
-    if step.error == "Step interrupted":
+    if step.error == INTERRUPTED:
         outcome = "interrupted"
     status = 200 if outcome == "success" else step.status
     last = Attempt(leaf=step.leaf, outcome=outcome, status=status, message=step.error, started=step.dispatched)

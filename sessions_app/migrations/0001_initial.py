@@ -43,6 +43,14 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name='Model',
+            fields=[
+                ('id', models.TextField(primary_key=True, serialize=False)),
+                ('context', models.BigIntegerField()),
+                ('priced', models.BooleanField()),
+            ],
+        ),
+        migrations.CreateModel(
             name='Server',
             fields=[
                 ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
@@ -53,6 +61,11 @@ class Migration(migrations.Migration):
                 ('heard', models.BigIntegerField(default=0)),
                 ('version', models.TextField(default='')),
                 ('skipped', models.BigIntegerField(default=0)),
+                ('attempts_from', models.TextField(default='')),
+                ('attempts_problem', models.TextField(default='')),
+                ('attempts_read', models.BigIntegerField(default=0)),
+                ('ledger_file', models.TextField(default='')),
+                ('ledger_row', models.BigIntegerField(default=0)),
             ],
         ),
         migrations.CreateModel(
@@ -148,6 +161,25 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name='LedgerRow',
+            fields=[
+                ('id', models.TextField(primary_key=True, serialize=False)),
+                ('number', models.BigIntegerField()),
+                ('session_id', models.TextField()),
+                ('step_id', models.TextField(db_index=True)),
+                ('route', models.TextField()),
+                ('leaf', models.TextField()),
+                ('outcome', models.TextField()),
+                ('started', models.BigIntegerField()),
+                ('ended', models.BigIntegerField()),
+                ('status', models.IntegerField(null=True)),
+                ('message', models.TextField()),
+            ],
+            options={
+                'indexes': [models.Index(fields=['session_id', 'ended'], name='ledger_session')],
+            },
+        ),
+        migrations.CreateModel(
             name='Session',
             fields=[
                 ('cost', models.BigIntegerField(default=0)),
@@ -188,6 +220,7 @@ class Migration(migrations.Migration):
                 ('leaf', models.TextField(default='')),
                 ('strip', models.JSONField(default=list)),
                 ('said', models.TextField(default='')),
+                ('last_error', models.JSONField(null=True)),
                 ('context', models.BigIntegerField(default=0)),
                 ('unpriced', models.BigIntegerField(default=0)),
                 ('search', models.TextField(default='')),
@@ -280,6 +313,8 @@ class Migration(migrations.Migration):
                 ('error', models.TextField(default='')),
                 ('status', models.IntegerField(null=True)),
                 ('calls', models.JSONField(default=list)),
+                ('awaits', models.TextField(default='')),
+                ('retries', models.JSONField(default=list)),
                 ('attempts', models.JSONField(default=list)),
             ],
             options={

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from sessions_app.fleet.states import state_of
-from sessions_app.fleet.steps import Call, now_of, strip_with, waits_on
+from sessions_app.fleet.steps import INTERRUPTED, Call, attempts_of, now_of, strip_with, waits_on
 from sessions_app.mirror.batch import Batch
-from sessions_app.models import Ask, Hold, Session
+from sessions_app.models import Ask, Hold, Session, Step
 from sessions_app.models.tables import table
 
 
@@ -48,9 +48,19 @@ def _draw_steps(batch: Batch) -> None:
         session = batch.sessions[step.session_id]
         session.strip = strip_with(session.strip, step)
         session.leaf = session.strip[-1][2]
+        _note_error(session, step)
         # The latest step is not billed until it ends, so the one before it may have to speak for the context.
         if step.kind == "step" and any(step.usage) and step.id in [entry[1] for entry in session.strip[-2:]]:
             session.context = step.input + step.cache_read + step.cache_write + step.output
+
+
+def _note_error(session: Session, step: Step) -> None:
+    failures = [attempt for attempt in attempts_of(step) if attempt["outcome"] in ("failure", "timeout")]
+    errors = [[tried["started"], f"{tried['leaf']}: {tried['status'] or ''} {tried['message']}"] for tried in failures]
+    if step.error != INTERRUPTED:
+        errors += [[call["ended"], f"{call.get('name')}: {call['error']}"] for call in step.calls if "error" in call]
+    if errors:
+        session.last_error = max([*errors, session.last_error or errors[0]])
 
 
 def _calls(batch: Batch, session: Session) -> Sequence[Call]:

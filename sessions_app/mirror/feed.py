@@ -17,7 +17,7 @@ _URGENT = (facts.AskOpened, facts.AskClosed)
 
 
 class Backlog(Exception):
-    """The database is so far behind that a new snapshot is the quicker way to catch up."""
+    """Events are lost, or so far behind that a new snapshot is the quicker way to catch up."""
 
 
 class Feed:

@@ -5,13 +5,14 @@ import contextlib
 import functools
 import logging
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 from django.db import Error as DatabaseError
 
 from sessions_app import clock
 from sessions_app.hub import hub
-from sessions_app.mirror import history, snapshots
+from sessions_app.mirror import attempts, catalogs, drafts, history, snapshots
 from sessions_app.mirror.feed import Backlog, Feed
 from sessions_app.mirror.store import store
 from sessions_app.models import Server, Session
@@ -32,13 +33,15 @@ _STATUSES = {WrongPassword: Server.Status.WRONG_PASSWORD, Unsupported: Server.St
 
 
 class Follower:
-    def __init__(self, server: Server, locate: Callable[[], Address]) -> None:
+    def __init__(self, server: Server, locate: Callable[[], Address], ledger: Path | None = None) -> None:
         self.server = server
         self.live = asyncio.Event()
         self.connections = 0  # how many have gone live
         self._locate = locate
+        self._ledger = ledger
+        self._catalog_changed = asyncio.Event()
         self._connection: tuple[Client, Feed] | None = None
-        self._listeners: list[Listener] = []
+        self._listeners: list[Listener] = [drafts.hear]
         self._recheck = asyncio.Event()
         self._failures = 0
 
@@ -71,7 +74,7 @@ class Follower:
             except OpenCodeError as error:
                 await self._report(_STATUSES.get(type(error), Server.Status.UNREACHABLE), str(error))
             except Backlog:
-                await self._report(Server.Status.CONNECTING, "Events came faster than they could be stored.")
+                await self._report(Server.Status.CONNECTING, "Some events were lost, so fleetdeck is catching up.")
             except Exception:
                 logger.exception("Following %s failed", self.server)
                 await self._report(Server.Status.CONNECTING, "fleetdeck met an error; its log has the details.")
@@ -83,6 +86,7 @@ class Follower:
         client.skipped = self.server.skipped
         try:
             version = await client.version()
+            await client.probe()
             async with client.events() as events:
                 feed = Feed(self.server.id, client)
                 self._connection = client, feed
@@ -103,10 +107,17 @@ class Follower:
             for fact in told:
                 for listener in self._listeners:
                     listener(fact)
-                if isinstance(fact, facts.DirectoryClosed):
-                    self._recheck.set()
-                elif not isinstance(fact, facts.TextWritten):
-                    feed.hear(fact)
+                match fact:
+                    case facts.TextWritten():
+                        pass
+                    case facts.DirectoryClosed():
+                        self._recheck.set()
+                    case facts.CatalogChanged():
+                        self._catalog_changed.set()
+                    case facts.EventsLost():
+                        raise Backlog
+                    case _:
+                        feed.hear(fact)
         raise Unreachable(f"OpenCode at {client.address.url} closed the connection.")
 
     async def _reconcile(self, client: Client, feed: Feed, version: str) -> None:
@@ -135,7 +146,13 @@ class Follower:
                 await feed.snapshot(read_live)
                 await self._report(Server.Status.LIVE, heard=clock.now())
 
-        await first_to_end(recheck(), history.fill_steps(client, feed, server))
+        report = functools.partial(self._report, Server.Status.LIVE)
+        await first_to_end(
+            recheck(),
+            history.fill_steps(client, feed, server),
+            catalogs.follow_catalogs(client, self._catalog_changed),
+            attempts.follow_attempts(client, feed, self.server, self._ledger, report),
+        )
 
     async def _report(self, status: str, problem: str = "", **values: Any) -> None:
         server = self.server

@@ -9,6 +9,7 @@ from sessions_app.mirror import updates
 from sessions_app.mirror.batch import Batch
 from sessions_app.mirror.books import keep_books
 from sessions_app.mirror.derive import derive
+from sessions_app.mirror.ledger_rows import keep_rows, match_rows
 from sessions_app.models import Server
 from sessions_app.models.tables import table
 from sessions_app.opencode import facts
@@ -24,11 +25,14 @@ class UnknownSessions(Exception):
 @transaction.atomic
 def store(server: int, told: Sequence[facts.Fact], missing: Collection[str] = ()) -> set[str]:
     """Apply the facts in one transaction, and return the topics that changed."""
-    batch = Batch(server, told, clock.now())
+    attempted = keep_rows(told)
+    batch = Batch(server, [*told, *(facts.StepFact(step.session_id, step.id) for step in attempted)], clock.now())
     if unknown := batch.unknown(told).difference(missing):
         raise UnknownSessions(unknown)
     servers = table(Server).where("followed")
     updates.apply(batch, told)
+    if attempted or any(row.ledger_row or row.attempts_read or row.attempts_from for row in servers):
+        match_rows(batch, attempted)
     _adopt(batch, told, {row.id for row in servers})
     spent = keep_books(batch, {fact.session_id for fact in told if isinstance(fact, facts.StepsFilled)})
     derive(batch, {row.id for row in servers if row.live})

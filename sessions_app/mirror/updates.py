@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import cast
 
-from sessions_app.fleet.steps import Attempt, Call
+from sessions_app.fleet.steps import Attempt, Call, awaits
 from sessions_app.mirror.batch import Batch
 from sessions_app.models import Ask, InboxItem, Session, Shell, Step
 from sessions_app.opencode import facts
@@ -202,9 +202,12 @@ def _step_fact(batch: Batch, fact: facts.StepFact, session: Session) -> None:
             calls = {call["id"]: call for call in step.calls}
             calls[fact.call_id] = cast(Call, {"id": fact.call_id, **calls.get(fact.call_id, {}), **fact.values})
             step.calls = list(calls.values())
+            step.awaits = awaits(step.calls)
         case facts.RetrySeen():
             _retry_seen(fact, step)
         case facts.StepEnded():
+            # A retry whose start went unheard may have been served by another leaf.
+            session.stale |= bool(fact.at and step.retry_due and not fact.error)
             step.ended, step.usage, step.retry_due = fact.ended, fact.usage, 0
             step.finish, step.error, step.status = fact.finish, fact.error, fact.status
 
@@ -238,11 +241,13 @@ def _step_started(batch: Batch, fact: facts.StepStarted, session: Session) -> No
 
 def _retry_seen(fact: facts.RetrySeen, step: Step) -> None:
     number = fact.attempt - 1
-    if all(attempt.get("number") != number for attempt in step.attempts):
+    if all(attempt.get("number") != number for attempt in step.retries):
         failed = Attempt(
             leaf=step.leaf, outcome="failure", status=fact.status, message=fact.message, started=step.dispatched
         )
         failed["number"], failed["wait"] = number, max(fact.due - (fact.at or step.dispatched), 0)
-        step.attempts = [*step.attempts, failed]
+        step.retries = [*step.retries, failed]
+        if len(step.retries) > len(step.attempts):
+            step.attempts = step.retries
         if not step.ended:
             step.retry_due = fact.due

@@ -2,7 +2,7 @@
 
 from sessions_app.models.access import Role, SignInLink, Token
 from sessions_app.models.commands import Command, Hold
-from sessions_app.models.mirrored import Ask, InboxItem, Leaf, Server, Session, Shell, Spend, Step
+from sessions_app.models.mirrored import Ask, InboxItem, Leaf, LedgerRow, Model, Server, Session, Shell, Spend, Step
 
 __all__ = [
     "Ask",
@@ -10,6 +10,8 @@ __all__ = [
     "Hold",
     "InboxItem",
     "Leaf",
+    "LedgerRow",
+    "Model",
     "Role",
     "Server",
     "Session",

@@ -27,6 +27,12 @@ class Server(models.Model):
     heard = models.BigIntegerField(default=0)  # when it was last known to be live
     version = models.TextField(default="")
     skipped = models.BigIntegerField(default=0)  # unreadable events, since fleetdeck started
+    # The fork's attempts: where they come from ("ledger" or "api"), why not from there, and how far they are read.
+    attempts_from = models.TextField(default="")
+    attempts_problem = models.TextField(default="")
+    attempts_read = models.BigIntegerField(default=0)
+    ledger_file = models.TextField(default="")
+    ledger_row = models.BigIntegerField(default=0)
 
     def __str__(self) -> str:
         return self.url.partition("://")[2] or "Local service"
@@ -96,6 +102,7 @@ class Session(Billed):
     leaf = models.TextField(default="")
     strip = models.JSONField(default=list)
     said = models.TextField(default="")
+    last_error = models.JSONField(null=True)  # [when, what]
     context = models.BigIntegerField(default=0)  # tokens in its latest billed step
     unpriced = models.BigIntegerField(default=0)
     search = models.TextField(default="")
@@ -145,6 +152,11 @@ class Session(Billed):
     def project(self) -> str:
         return project_of(self.directory)
 
+    @property
+    def serving(self) -> str:
+        """The leaf that it is on: the last to serve it, unless it has been switched since."""
+        return self.model if self.switched or not self.leaf else self.leaf
+
 
 class Step(Billed):
     id = models.TextField(primary_key=True)
@@ -168,13 +180,42 @@ class Step(Billed):
     error = models.TextField(default="")
     status = models.IntegerField(null=True)
     calls = models.JSONField(default=list)
-    attempts = models.JSONField(default=list)  # those before the one that served it
+    awaits = models.TextField(default="")
+    retries = models.JSONField(default=list)  # failed attempts, as events told of them
+    attempts = models.JSONField(default=list)  # those before the one that served it, from the best source
 
     class Meta:
         indexes = [
             models.Index(fields=["session_id", "started", "id"], name="step_session"),
             models.Index(fields=["ended", "cost"], name="step_ended"),
         ]
+
+
+class LedgerRow(models.Model):
+    """An attempt that did not succeed, from the fork. It can arrive before its step, or never have one."""
+
+    id = models.TextField(primary_key=True)
+    number = models.BigIntegerField()
+    session_id = models.TextField()
+    step_id = models.TextField(db_index=True)
+    route = models.TextField()
+    leaf = models.TextField()
+    outcome = models.TextField()
+    started = models.BigIntegerField()
+    ended = models.BigIntegerField()
+    status = models.IntegerField(null=True)
+    message = models.TextField()
+
+    class Meta:
+        indexes = [models.Index(fields=["session_id", "ended"], name="ledger_session")]
+
+
+class Model(models.Model):
+    """What a catalog last said of `provider/model`."""
+
+    id = models.TextField(primary_key=True)
+    context = models.BigIntegerField()
+    priced = models.BooleanField()
 
 
 class Leaf(models.Model):

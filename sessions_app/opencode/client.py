@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from sessions_app.opencode import facts, translate, wire
+from sessions_app.opencode import facts, ledger, translate, wire
 from sessions_app.opencode.connection import Connection
 from sessions_app.opencode.discovery import Address
 from sessions_app.opencode.errors import Refused, Unsupported
@@ -21,6 +21,13 @@ class Client(Connection):
     def __init__(self, address: Address) -> None:
         super().__init__(address)
         self.skipped = 0  # events and listed objects that could not be read
+        self.is_fork = False
+
+    async def probe(self) -> None:
+        """`/api/info` does not say whether this is the fork, but only the fork has routes."""
+        with contextlib.suppress(Refused, Unsupported):
+            await self._data("/api/route/overrides")
+            self.is_fork = True
 
     async def _data(self, path: str, **params: Any) -> Any:
         return (await self._wrapped(path, **params))["data"]
@@ -47,6 +54,11 @@ class Client(Connection):
             return self._each(shape, await self._data(path, **params))
         return []
 
+    async def _one(self, shape: type[Shape], path: str, **params: Any) -> Shape | None:
+        with gone_is_fine():
+            return next(iter(self._each(shape, [await self._data(path, **params)])), None)
+        return None
+
     async def _pages(
         self, shape: type[Shape], path: str, limit: int, **params: Any
     ) -> AsyncGenerator[list[Shape], None]:
@@ -60,10 +72,8 @@ class Client(Connection):
             reply = await self._wrapped(path, limit=limit, cursor=cursor, **params)
 
     async def session(self, session_id: str) -> facts.SessionSeen | None:
-        with gone_is_fine():
-            for info in self._each(wire.Session, [await self._data(f"/api/session/{session_id}")]):
-                return translate.session(info)
-        return None
+        info = await self._one(wire.Session, f"/api/session/{session_id}")
+        return translate.session(info) if info else None
 
     async def sessions(self) -> AsyncGenerator[list[facts.SessionSeen], None]:
         """Pages, last updated first. A session that is updated during the reading may be in none."""
@@ -98,12 +108,55 @@ class Client(Connection):
         """The newest messages, newest first."""
         return await self._list(wire.Message, f"/api/session/{session_id}/message", limit=limit, type=kind)
 
+    async def earliest(self, session_id: str, kind: str) -> list[wire.Message]:
+        return await self._list(wire.Message, f"/api/session/{session_id}/message", limit=1, type=kind, order="asc")
+
+    async def transcript(
+        self, session_id: str, cursor: str | None, limit: int
+    ) -> tuple[list[wire.Message], str | None]:
+        """One page, newest first, and the cursor of the page before it."""
+        reply = await self._wrapped(f"/api/session/{session_id}/message", limit=limit, cursor=cursor)
+        earlier = (reply.get("cursor") or {}).get("next") if len(reply["data"]) == limit else None
+        return self._each(wire.Message, reply["data"]), earlier
+
+    async def message(self, session_id: str, message_id: str) -> wire.Message | None:
+        return await self._one(wire.Message, f"/api/session/{session_id}/message/{message_id}")
+
     async def read_at(self, session_id: str, item_id: str) -> int:
         """When an inbox item was delivered, or 0. It then became a message with the same id."""
+        message = await self.message(session_id, item_id)
+        return int(message.time.created) if message else 0
+
+    async def diff(self, session_id: str, first: str, last: str) -> list[wire.FileDiff]:
+        """From the turn of one user message through that of another. Boots the session's directory."""
+        return await self._list(
+            wire.FileDiff, f"/api/session/{session_id}/diff", **{"from": first, "to": last}, context=3
+        )
+
+    async def shell_output(self, shell_id: str, directory: str, most: int) -> str:
+        """The last `most` bytes that it has printed."""
+        path = f"/api/shell/{shell_id}/output"
+        printed = await self._one(wire.ShellOutput, path, directory=directory, cursor=0, limit=most)
+        if printed and printed.size > most:
+            printed = await self._one(
+                wire.ShellOutput, path, directory=directory, cursor=printed.size - most, limit=most
+            )
+        return printed.output if printed else ""
+
+    async def attempts(self, since: int) -> list[facts.AttemptSeen] | None:
+        """The fork's attempts that did not succeed. None if this build has no such API."""
+        found: dict[int, facts.AttemptSeen | None] = {}
+        until = None
         with gone_is_fine():
-            for message in self._each(wire.Message, [await self._data(f"/api/session/{session_id}/message/{item_id}")]):
-                return int(message.time.created)
-        return 0
+            while True:
+                page = await self._data("/api/route/attempts", since=since, until=until, limit=ledger.ROWS_AT_ONCE)
+                rows = self._each(ledger.Row, page)
+                known = len(found)
+                found |= {row.id: row.fact(inferred=True) for row in rows}
+                if len(page) < ledger.ROWS_AT_ONCE or len(found) == known:
+                    return [fact for fact in found.values() if fact]
+                until = int(rows[-1].time_started) + 1  # it has no cursor
+        return None
 
     async def inbox(self, session_id: str) -> list[facts.ItemQueued]:
         waiting = await self._list(wire.WaitingItem, f"/api/session/{session_id}/inbox")
@@ -137,10 +190,15 @@ class Client(Connection):
         body = {"decision": decision, "message": message}
         await self.call("POST", f"/api/session/{session_id}/permission/{request_id}/reply", body)
 
-    async def interrupt(self, session_id: str, *, resume: bool = False) -> bool:
-        """Whether there was a run to interrupt. With `resume`, it starts again on the steers that wait."""
-        reply = await self.call("POST", f"/api/session/{session_id}/interrupt", resume=resume)
-        return bool(reply["interrupted"])
+    async def interrupt(self, session_id: str, *, force: bool = False, resume: bool = False) -> bool:
+        """Whether there was a run to interrupt. With `resume`, it starts again on the steers that wait.
+
+        On the fork, `force` takes every descendant too, and nothing less stops a detached child. Stock ignores it.
+        """
+        path = f"/api/session/{session_id}/interrupt"
+        if (await self.call("POST", path, resume=resume, force=force or None))["interrupted"]:
+            return True
+        return self.is_fork and not force and await self.interrupt(session_id, force=True, resume=resume)
 
     async def tell(self, session_id: str, item_id: str, text: str, *, actor: str, notice: bool, wake: bool) -> None:
         """Put a prompt, or a notice, in a session's inbox. The same `item_id` is queued only once."""
@@ -149,7 +207,12 @@ class Client(Connection):
         await self.call("POST", f"/api/session/{session_id}/{'synthetic' if notice else 'prompt'}", body)
 
     async def withdraw(self, session_id: str, item_id: str) -> None:
-        await self.call("DELETE", f"/api/session/{session_id}/inbox/{item_id}")
+        """Says nothing of whether the item was still there."""
+        try:
+            await self.call("DELETE", f"/api/session/{session_id}/inbox/{item_id}")
+        except Refused as refusal:
+            if refusal.status != 409:  # the fork's answer for one that was not
+                raise
 
     async def set_model(self, session_id: str, provider: str, model: str, variant: str) -> None:
         """OpenCode accepts any name here, and the next run fails: check it against `models` first."""

@@ -85,6 +85,7 @@ class _Call(_OfStep):
     name: wire.Name = ""
     input: dict[str, Any] = {}
     metadata: dict[str, Any] = {}
+    content: list[wire.Content] = []
     error: wire.Error | None = None
 
 
@@ -186,7 +187,7 @@ _on("session.tool.progress", _Call, lambda data, _: _call(data, {}))
 _on(
     "session.tool.success session.tool.failed",
     _Call,
-    lambda data, event: _call(data, translate.call_end(event.at, data.error)),
+    lambda data, event: _call(data, translate.call_end(event.at, data.content, data.error)),
 )
 _on(
     "session.inbox.enqueued",
@@ -201,17 +202,21 @@ _on("permission.asked", wire.Permission, lambda data, event: translate.permissio
 _on("permission.replied", _Decided, lambda data, _: facts.AskClosed(data.session_id, data.request_id, data.reply))
 _on("shell.created", _ShellStart, lambda data, event: translate.shell(data.info, event.directory))
 _on("shell.exited shell.deleted", _ShellEnd, lambda data, _: facts.ShellEnded("", data.id))
+_on("model.updated", wire.Wire, lambda *_: facts.CatalogChanged(""))
+_on("server.resync", wire.Wire, lambda *_: facts.EventsLost(""))
+# A call's arguments are not shown until they are whole, but they are a sign of life.
+_on("session.tool.input.delta", _OfStep, lambda data, _: facts.TextWritten(*data.step, ""))
 _on("location.shutdown", wire.Wire, lambda *_: facts.DirectoryClosed(""))
 
 # Known, and of no use to a fleet: whole families, by their first word, and single events.
 _IDLE_FAMILIES = frozenset(
-    """agent artifact command config credential filesystem installation integration mcp model models-dev
+    """agent artifact command config credential filesystem installation integration mcp messaging model models-dev
     persistent-pty plugin project provider pty reference rpc server skill tui vcs websearch worktree""".split()  # noqa: SIM905
 )
 _IDLE_SESSION_EVENTS = frozenset(
     """compaction.delta idle inbox.delivery.changed instructions.updated metadata.updated permissions reasoning.ended
     revert.cleared revert.committed revert.staged shell.ended shell.started skill.activated status step.first-token
-    synthetic tool.durable tool.input.delta tool.input.ended viewed""".split()  # noqa: SIM905
+    subagent-policy.updated synthetic tool.durable tool.input.ended viewed""".split()  # noqa: SIM905
 )
 
 

@@ -32,6 +32,12 @@ class Usage(NamedTuple):
         """The tokens, if no cost was reported for them."""
         return 0 if self.cost else self.tokens
 
+    @property
+    def cache_share(self) -> float | None:
+        """How much of what the model read came from its cache."""
+        read = self.input + self.cache_read + self.cache_write
+        return self.cache_read / read if read > 0 else None
+
     def plus(self, other: "Usage") -> "Usage":
         return Usage(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
 
@@ -133,7 +139,7 @@ class RetrySeen(StepFact):
 @dataclass(slots=True)
 class CallSeen(StepFact):
     call_id: str
-    values: dict[str, Any]  # any of name, input, started, ended, error, target
+    values: dict[str, Any]  # any of name, input, started, ended, error, target, background, policy, asks, gets
 
 
 @dataclass(slots=True)
@@ -142,6 +148,22 @@ class TextWritten(StepFact):
 
     text: str
     reasoning: bool = False
+
+
+@dataclass(slots=True)
+class AttemptSeen(Fact):
+    """A row of the fork's ledger. Rows outlive their sessions, so its own is not in `session_id`."""
+
+    number: int
+    of_session: str
+    step_id: str  # empty if it came from the attempts API
+    route: str
+    leaf: str
+    outcome: str
+    started: int
+    ended: int
+    status: int | None
+    message: str
 
 
 @dataclass(slots=True)
@@ -224,3 +246,13 @@ class LiveSeen(Fact):
 @dataclass(slots=True)
 class DirectoryClosed(Fact):
     """The server unloaded a directory, and dropped its asks without a word."""
+
+
+@dataclass(slots=True)
+class CatalogChanged(Fact):
+    """A directory has loaded its models, or they have changed."""
+
+
+@dataclass(slots=True)
+class EventsLost(Fact):
+    """The fork's word that everything has to be fetched again."""

@@ -2,6 +2,7 @@
 
 import json
 import re
+import zlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,6 +15,8 @@ ITEM_CHARS = 10_000
 GLOBAL = "global"  # the session id on a form that an MCP server raised
 _TELLING_INPUTS = ("command", "description", "pattern", "filePath", "path", "url", "query", "name")
 _ID_TIME = re.compile(r"[a-z]+_([0-9a-f]{12})[0-9A-Za-z]{14}")
+# What differs between two runs of a command that did the same: durations, clock times, and OpenCode's own ids.
+_NOISE = re.compile(r"\b\d{1,9}(?:\.\d{1,9})? ?(?:ms|s|secs?|seconds)\b|\b\d\d:\d\d:\d\d(?:\.\d+)?|\b(?:ses|sh)_\w{26}")
 _ID_PERIOD = 2**36  # an id keeps only this many low bits of its millisecond
 
 
@@ -45,7 +48,7 @@ def message(session_id: str, message: wire.Message) -> Iterator[facts.Fact]:
             if isinstance(part.state.input, dict):
                 values |= call_input(part.state.input)
             if part.time.completed:
-                values |= call_end(int(part.time.completed), part.state.error)
+                values |= call_end(int(part.time.completed), part.state.content, part.state.error)
             yield facts.CallSeen(*step, part.id, values)
         else:
             yield facts.StepChanged(*step, {"phase": part.type} | (said(part.text) if part.type == "text" else {}))
@@ -81,7 +84,16 @@ def call_input(arguments: dict[str, Any]) -> dict[str, Any]:
     else:
         telling = next((arguments[key] for key in _TELLING_INPUTS if key in arguments), arguments or "")
     text = telling if isinstance(telling, str) else json.dumps(telling, ensure_ascii=False)
-    return {"input": one_line(text, INPUT_CHARS)} | call_target({"sessionID": arguments.get("sessionID")})
+    values = {"input": one_line(text, INPUT_CHARS), "asks": _checksum(json.dumps(arguments, sort_keys=True))}
+    if arguments.get("background") is True:
+        values["background"] = True
+    if policy := _id(arguments.get("stopPolicy")):
+        values["policy"] = policy
+    return values | call_target({"sessionID": arguments.get("sessionID")})
+
+
+def _checksum(text: str) -> int:
+    return zlib.crc32(text.encode())
 
 
 def call_target(metadata: dict[str, Any]) -> dict[str, Any]:
@@ -90,8 +102,10 @@ def call_target(metadata: dict[str, Any]) -> dict[str, Any]:
     return {"target": target} if target else {}
 
 
-def call_end(ended: int, error: wire.Error | None) -> dict[str, Any]:
-    return {"ended": ended} | ({"error": one_line(error.message, INPUT_CHARS) or "Failed"} if error else {})
+def call_end(ended: int, content: list[wire.Content], error: wire.Error | None) -> dict[str, Any]:
+    result = "".join(part.text for part in content) + (error.message if error else "")
+    values: dict[str, Any] = {"ended": ended, "gets": _checksum(_NOISE.sub("", result))}
+    return values | ({"error": one_line(error.message, INPUT_CHARS) or "Failed"} if error else {})
 
 
 def form(form: wire.Form, directory: str, now: int) -> facts.AskOpened:

@@ -97,10 +97,30 @@ class Retry(Wire):
     error: Error
 
 
+class Content(Wire):
+    text: str = ""
+    name: str | None = None
+    mime: str = ""
+
+
 class ToolState(Wire):
+    status: str = ""
+    content: list[Content] = []
     input: dict[str, Any] | str = ""
     metadata: dict[str, Any] = {}
     error: Error | None = None
+
+    @property
+    def output(self) -> str:
+        texts = [
+            part.text or f"({part.name or 'a file'}, {part.mime})" for part in self.content if part.text or part.mime
+        ]
+        return "\n".join([*texts, *([self.error.message] if self.error else [])])
+
+
+class ShellOutput(Wire):
+    output: str = ""
+    size: int = 0
 
 
 class Part(Wire):
@@ -126,6 +146,16 @@ class Message(Billed):
     outcome: str = ""
     error: Error | None = None
     retry: Retry | None = None
+    summary: str = ""  # a compaction's
+    description: str = ""  # a notice's
+    command: str = ""  # a shell that a person ran, and its output
+    output: ShellOutput = ShellOutput()
+    snapshot: dict[str, Any] | None = None
+
+    @property
+    def body(self) -> str:
+        """What it says outside its parts."""
+        return self.text or self.summary or "\n".join(filter(None, [self.command, self.output.output]))
 
     @property
     def said(self) -> str:
@@ -209,6 +239,14 @@ class WaitingItem(Item):
     time: Times
 
 
+class FileDiff(Wire):
+    file: str
+    patch: str
+    additions: int = 0
+    deletions: int = 0
+    status: str = ""
+
+
 class Schedule(Wire):
     id: Id
     status: str
@@ -236,6 +274,14 @@ class Limit(Wire):
     context: int = 0
 
 
+class Route(Wire):
+    targets: list[ModelRef | Name] = []
+
+
+class Settings(Wire):
+    opencode_route: Route | None = None  # the fork's
+
+
 class Model(Wire):
     provider_id: str
     id: str
@@ -244,3 +290,4 @@ class Model(Wire):
     variants: list[Variant] = []
     cost: list[Price] = []
     limit: Limit = Limit()
+    settings: Settings = Settings()

@@ -46,15 +46,9 @@ def alive() -> list[Session]:
 
 
 def on_model(name: str) -> list[Session]:
-    """Those alive that are set to this model or route. A name without a variant means all of its variants."""
+    """Those alive that are set to this model or route, or are being served by this leaf."""
     wanted = "".join(name.split()).casefold()
-
-    def is_on(session: Session) -> bool:
-        # Once a switch is pending, the last leaf is no longer what serves it.
-        names = [session.model] if session.switched else [session.model, session.leaf]
-        return any(wanted in (name.casefold(), name.casefold().partition("#")[0]) for name in names)
-
-    return [session for session in alive() if is_on(session)]
+    return [session for session in alive() if wanted in (session.model.casefold(), session.serving.casefold())]
 
 
 def projects() -> dict[str, list[str]]:

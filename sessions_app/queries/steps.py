@@ -1,6 +1,7 @@
 from typing import NamedTuple
 
-from sessions_app.models import Step
+from sessions_app.fleet.steps import Call
+from sessions_app.models import Session, Step
 from sessions_app.models.tables import table
 
 STEPS_A_PAGE = 50
@@ -34,3 +35,12 @@ def number_after(session_id: str, moment: int) -> int:
     earlier = Step.objects.filter(session_id=session_id, started__lt=moment)
     last = earlier.order_by("-started").values_list("dispatched", flat=True).first()
     return earlier.count() + (0 if last and last >= moment else 1)
+
+
+def launching_call(child: Session) -> Call:
+    """The call in its parent that made it. Empty if that is not known."""
+    if not child.parent_id:
+        return {}
+    latest = "session_id = %s AND started <= %s ORDER BY started DESC LIMIT 1"
+    calls = [call for step in table(Step).where(latest, child.parent_id, child.created) for call in step.calls]
+    return next((call for call in calls if call.get("target") == child.id), Call())

@@ -1,6 +1,5 @@
 """The fleet at a glance."""
 
-import datetime
 from dataclasses import dataclass
 from zoneinfo import ZoneInfo
 
@@ -8,6 +7,7 @@ from django.db.models import Count, Sum
 
 from sessions_app import clock
 from sessions_app.fleet.money import QUARTER
+from sessions_app.fleet.periods import midnight
 from sessions_app.fleet.states import State
 from sessions_app.models import Ask, Session, Spend, Step
 
@@ -25,11 +25,6 @@ class Summary:
     today_unpriced: int
     burn: int  # an hour
     recent: list[int]  # spend in each of the last quarter-hours
-
-
-def midnight(moment: int, zone: ZoneInfo, days_on: int = 0) -> int:
-    day = datetime.datetime.fromtimestamp(moment / 1000, zone).date() + datetime.timedelta(days_on)
-    return round(datetime.datetime.combine(day, datetime.time(), zone).timestamp() * 1000)
 
 
 def needs_you() -> int:

@@ -90,4 +90,6 @@ def _drawn(found: rows.Rows, params: Params, href: Callable[..., Any]) -> Fragme
             target = toggle(session.id) if line.folded or (line.opened and session.id != selected) else ""
             blocker = blockers.get(session.blocked_by, "")
             fragments[f"row-{session.id}"] = draw.row(line, target, blocker, session.id == selected)
+    if strips := [entry for line in found.lines if isinstance(line, rows.Row) for entry in line.session.strip]:
+        fragments["trees-legend"] = draw.legend(sorted({entry[2] for entry in strips}), {entry[3] for entry in strips})
     return fragments

@@ -5,8 +5,11 @@ The same function draws it for a page load and for a push. Its address is its na
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from inspect import iscoroutinefunction
+from typing import Any
 from urllib.parse import parse_qsl
 
+from asgiref.sync import async_to_sync
 from markupsafe import Markup
 
 from sessions_app.models import Role
@@ -14,7 +17,7 @@ from sessions_app.web.params import Params
 from sessions_app.web.rendering import link
 
 Fragments = dict[str, str]
-Draw = Callable[[Params], Fragments]
+Draw = Callable[[Params], Any]  # gives Fragments; one that asks OpenCode for them is async
 PARTING = " data-parting"  # marks a fragment that only replaces one already on screen, and then goes
 
 
@@ -25,6 +28,7 @@ class Region:
     pace: float  # the least time between two drawings, in seconds
     every: float | None  # for one that changes with the clock alone
     role: Role
+    on_load: bool  # else it is empty until the socket fills it
 
     def topics_for(self, params: Params) -> Iterable[str]:
         return (topic.format_map(params) for topic in self.topics)
@@ -34,10 +38,10 @@ REGIONS: dict[str, Region] = {}
 
 
 def region(
-    *topics: str, pace: float = 0.25, every: float | None = None, role: Role = Role.VIEWER
+    *topics: str, pace: float = 0.25, every: float | None = None, role: Role = Role.VIEWER, on_load: bool = True
 ) -> Callable[[Draw], Draw]:
     def register(draw: Draw) -> Draw:
-        REGIONS[draw.__name__] = Region(draw, topics, pace, every, role)
+        REGIONS[draw.__name__] = Region(draw, topics, pace, every, role, on_load)
         return draw
 
     return register
@@ -53,6 +57,8 @@ def live(name: str, params: Params | None = None, attributes: str = "", **more: 
     """A region's element, for a template."""
     address = link(name, params, **more)
     drawn, wanted = at_address(address)
-    fragments = "".join(html for html in drawn.draw(wanted).values() if PARTING not in html.partition(">")[0])
+    draw = async_to_sync(drawn.draw) if iscoroutinefunction(drawn.draw) else drawn.draw
+    found: Fragments = draw(wanted) if drawn.on_load else {}
+    fragments = "".join(html for html in found.values() if PARTING not in html.partition(">")[0])
     start = Markup('<div data-region="{}" {}>').format(address, Markup(attributes))
     return start + Markup(fragments) + Markup("</div>")

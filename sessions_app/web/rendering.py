@@ -1,6 +1,7 @@
 """The template environment. Jinja draws a row many times faster than Django's own engine, and rows are the hot path."""
 
 import functools
+import re
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlencode
@@ -19,6 +20,7 @@ from sessions_app.opencode.text import clip, one_line
 from sessions_app.queries.sessions import leaf_number
 
 LEAF_COLOURS = 10
+_ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 
 
 def environment(cache_dir: str, **options: Any) -> jinja2.Environment:
@@ -26,6 +28,7 @@ def environment(cache_dir: str, **options: Any) -> jinja2.Environment:
     env = jinja2.Environment(bytecode_cache=jinja2.FileSystemBytecodeCache(cache_dir), **options)
     env.globals |= {"static": static, "now": clock.now, "link": link, "moment": moment, "counted": wording.counted}
     env.globals |= {"spend": wording.spend}
+    env.filters |= {"percent": wording.percent, "terminal": terminal}
     env.filters |= {"money": wording.money, "amount": wording.amount, "duration": wording.duration}
     env.filters |= {"clip": clip, "one_line": one_line, "project": project_of, "colour": colour, "ticked": ticked}
     return env
@@ -56,6 +59,11 @@ def ticked(text: str) -> Markup:
     """Text in which `backticks` mark code."""
     parts = text.split("`")
     return Markup("").join(Markup("<code>{}</code>").format(p) if i % 2 else escape(p) for i, p in enumerate(parts))
+
+
+def terminal(output: str) -> str:
+    """A shell's output as a terminal would leave it: no colour codes, and only the last state of a redrawn line."""
+    return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in _ESCAPES.sub("", output).split("\n")).rstrip()
 
 
 def problem(

@@ -6,6 +6,7 @@ import json
 import logging
 import time
 from collections.abc import Callable
+from inspect import iscoroutinefunction
 
 from django.core.exceptions import BadRequest
 from django.http import Http404
@@ -63,8 +64,9 @@ class Room:
                 await asyncio.sleep(wait)
 
     async def _draw(self) -> None:
+        draw, lane = self._region.draw, _paced if self._region.pace else _urgent
         try:
-            fragments = await (_paced if self._region.pace else _urgent)(self._region.draw, self._params)
+            fragments = await (draw(self._params) if iscoroutinefunction(draw) else lane(draw, self._params))
         except (Http404, BadRequest):
             return
         except Exception:

@@ -1,39 +1,48 @@
 """A session's page: its tree beside the inspector."""
 
+from typing import Any
+
+from asgiref.sync import async_to_sync
 from django.core.exceptions import BadRequest
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpResponse
 from django.views.decorators.http import require_safe
 
 from sessions_app.control.shells import can_background
 from sessions_app.fleet.steps import attempts_of, mark_of
-from sessions_app.models import Command, Shell
+from sessions_app.models import Command, Role, Shell
 from sessions_app.queries import activity, sessions
 from sessions_app.queries import steps as step_queries
+from sessions_app.web.access import Request
 from sessions_app.web.fleet import TREE_PARAMS
+from sessions_app.web.inspector import changes_of
 from sessions_app.web.pages import page
 from sessions_app.web.params import Params, number, picked, session_in
 from sessions_app.web.regions import Fragments, region
 from sessions_app.web.rendering import macros
 
-TABS = ("steps", "activity")
+TABS = ("steps", "transcript", "timeline", "changes", "activity")
 RECEIPTS = 3
 
 
 @require_safe
-def session_page(request: HttpRequest, session_id: str) -> HttpResponse:
+def session_page(request: Request, session_id: str) -> HttpResponse:
     session = session_in({"session": session_id})
     tab = request.GET.get("tab", TABS[0]).strip().casefold()
     if tab not in TABS:
         raise BadRequest(f"The tabs are {', '.join(TABS)}.")
-    params = {"tree": picked(request.GET, *TREE_PARAMS), "params": picked(request.GET, "upto", "page")}
-    return page(request, "session", session=session, tab=tab, tabs=TABS, **params)
+    context: dict[str, Any] = {"tree": picked(request.GET, *TREE_PARAMS)}
+    context["params"] = picked(request.GET, "upto", "page", "hours")
+    if tab == "changes":
+        boot = "load" in request.GET and request.role.covers(Role.OPERATOR)
+        context["changes"] = async_to_sync(changes_of)(session, boot=boot)
+    return page(request, "session", session=session, tab=tab, tabs=TABS, **context)
 
 
 @region("session:{session}", pace=0.1)
 def heading(params: Params) -> Fragments:
     session = session_in(params)
     titles = sessions.titles({*session.lineage[:-1], session.blocked_by})
-    return {"heading-facts": macros("session").heading(session, titles)}
+    return {"heading-facts": macros("session").heading(session, titles, step_queries.launching_call(session))}
 
 
 @region("session:{session}", pace=0.1)
@@ -63,7 +72,8 @@ def waiting(params: Params) -> Fragments:
     session = session_in(params)
     draw = macros("session")
     items = activity.waiting(session.id)
-    fragments = {f"item-{item.id}": draw.item(item, session) for item in items}
+    senders = sessions.titles({item.sender for item in items if item.source == "messaging"})
+    fragments = {f"item-{item.id}": draw.item(item, session, senders) for item in items}
     sent = Command.objects.filter(root_id=session.root_id, session_id=session.id, kind__in=("steer", "redirect"))
     latest = list(sent.exclude(status=Command.Status.FAILED).order_by("-created")[:RECEIPTS])
     receipts = activity.receipts(latest)

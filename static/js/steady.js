@@ -57,7 +57,7 @@
   // Runs a change that may shift the things in a region's pane.
   async function steadily(region, change) {
     const pane = region.closest(".pane");
-    if (!pane || document.hidden) return change();
+    if (!pane || document.hidden || region.matches(".now-box, [data-grows]")) return change();
     const before = onScreen(pane);
     const anchor = before.has(pointed) ? pointed : null;
     await change();

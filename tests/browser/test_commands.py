@@ -54,7 +54,7 @@ def test_the_picker_prices_the_cache_warns_of_size_and_refuses_an_unknown_model(
     deck.reaches(session, "done")
     page = tab(deck, f"/sessions/{session}")
     page.keyboard.press("m")
-    expect(page.locator(".offer")).to_have_count(4)
+    expect(page.locator(".offer")).to_have_count(5)
     small = page.locator(".offer", has_text="lab/small")
     expect(small).to_contain_text("$0.8 in, $4 out per million · 32k context · losing the cache costs about $0.04")
     expect(small).to_contain_text("The context does not fit")

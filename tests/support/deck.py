@@ -16,18 +16,19 @@ ROOT = Path(__file__).parents[2]
 
 
 class Deck:
-    def __init__(self, folder, *servers, arguments=(), program=(sys.executable, "-m", "dashboard"), **environment):
+    def __init__(self, folder, *servers, arguments=(), program=None, **environment):
         self.folder = Path(folder)
         self.folder.mkdir(parents=True, exist_ok=True)
         self.data = self.folder / "data"
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
-        self.program = list(program)
+        self.program = program or [sys.executable, "-m", "dashboard"]
         self.arguments = [*arguments, *(f"--server={server.url}" for server in servers)]
         self.environment = {
             "PATH": os.environ["PATH"],
             "HOME": str(self.folder),
             "OPENCODE_PASSWORD": servers[0].password if servers else "",
+            **({} if program else {"PYTHONPATH": str(ROOT)}),
             **environment,
         }
         self.process = None

@@ -1,0 +1,80 @@
+"""Every page and API read, with a large past stored.
+
+python -m benchmarks.scale [SESSIONS ...]      FLEETDECK_SEEDS=FOLDER keeps the seeded databases for the next run.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from benchmarks.support import core_share, megabytes, milliseconds, opencode, running, scratch, show
+from tests.support import history
+from tests.support.browser import chromium, signed_in
+from tests.support.deck import Deck
+from tests.support.waiting import until
+
+BIG = f"ses_{0:026}"  # the root of the largest tree, and the longest session
+PAGES = f"""
+    / /?page=100 /?q=flaky+parser /?q=nothing-matches /?q=e /?state=done /?project=project-2 /?open={BIG} /inbox /activity
+    /sessions/{BIG} /sessions/{BIG}?upto=60 /sessions/{BIG}?tab=timeline /sessions/{BIG}?tab=activity
+    /costs /costs?range=30d /costs?range=all /costs?range=all&project=project-1 /costs?range=all&leaf=lab/big
+    /costs?range=all&agent=build /costs?range=all&tree={BIG} /costs/steps?range=all /costs/steps?range=all&agent=rare
+    /models /models?range=all /settings"""
+CALLS = f"""
+    /summary /sessions /sessions?q=flaky+parser /sessions?q=nothing-matches /sessions?root={BIG} /sessions/{BIG}
+    /sessions/{BIG}/steps /asks /findings /costs /costs?range=7d /costs/steps /models /sessions/{BIG}/timeline"""
+
+
+def seeded(folder, sessions):
+    seeds = Path(os.environ.get("FLEETDECK_SEEDS") or folder) / f"seed-{sessions}"
+    if not seeds.exists():
+        subprocess.run([sys.executable, "-m", "benchmarks.seed", seeds, str(sessions)], check=True)
+    shutil.copytree(seeds, folder / "data")
+
+
+def measure(lab, sessions):
+    with scratch() as folder:
+        seeded(folder, sessions)
+        with running(Deck(folder, lab)) as deck:
+            deck.cookies()["fleetdeck_zone"] = "America/New_York"
+            reads = {f"`{path}`": lambda path=path: deck.page(path).raise_for_status() for path in PAGES.split()}
+            reads |= {f"`/api/v1{path}`": lambda path=path: deck.get(path) for path in CALLS.split()}
+            figures = {name.replace(BIG, "BIG"): milliseconds(read, 5) for name, read in reads.items()}
+            figures["Memory afterwards, MB"] = megabytes(deck)
+            figures["Idle, % of a core"] = core_share(deck, 30)
+            deck.stop()
+            figures["From the command to listening"] = milliseconds(lambda: deck.start(live=False))
+    return figures
+
+
+def transcript(lab):
+    paragraph = (
+        "Message {number}. " + "Here is a sentence with `code`, a [link](https://example.com) and **emphasis**. " * 6
+    )
+    session = history.transcript_of(lab, 5000, text=paragraph)
+    with scratch() as folder, running(Deck(folder, lab)) as deck, chromium() as browser:
+        until(lambda: deck.get("/costs")["steps"] == 5000, 120)
+        page = signed_in(browser, deck).new_page()
+        time.sleep(1)
+        page.goto(f"/sessions/{session}?tab=transcript")
+        page.get_by_text("Message 4999.").wait_for()
+        time.sleep(0.5)
+        painted = page.evaluate("""() => Math.max(
+            performance.getEntriesByName("first-contentful-paint")[0].startTime,
+            performance.getEntriesByType("navigation")[0].domContentLoadedEventEnd)""")
+        print(f"A transcript of 5,000 messages, opened for the first time in a new browser: {painted:.0f} ms\n")
+
+
+def main(sizes):
+    with opencode() as lab:
+        columns = [measure(lab, sessions) for sessions in sizes]
+        rows = [[name, *(column[name] for column in columns)] for name in columns[0]]
+        show(["Median, ms", *(f"{sessions:,} sessions" for sessions in sizes)], rows)
+        transcript(lab)
+
+
+if __name__ == "__main__":
+    main([int(size) for size in sys.argv[1:]] or [5000, 50_000])

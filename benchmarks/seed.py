@@ -1,0 +1,91 @@
+"""Fills a data folder with a made-up past, through the mirror's own code.
+
+python -m benchmarks.seed FOLDER SESSIONS [SEED]
+"""
+
+import os
+import random
+import sys
+import time
+
+from dashboard import storage
+from sessions_app.opencode import facts
+from sessions_app.opencode.facts import Usage
+
+STEPS_A_SESSION = 20
+DAYS = 180
+LEAVES = {
+    "lab/big": 40,
+    "lab/big#high": 20,
+    "lab/small": 15,
+    "pool/spark": 10,
+    "pool/spark#low": 8,
+    "lab/plan": 5,
+    "far/rare": 2,
+}
+AGENTS = {"build": 50, "general": 30, "explore": 15, "reviewer": 4.9, "rare": 0.1}
+WORDS = "add fix port review refactor export parser cache login billing search index flaky test docs release queue retry schema"
+
+
+def pick(chance, weighted):
+    return chance.choices(list(weighted), list(weighted.values()))[0]
+
+
+def session_facts(chance, session_id, parent, directory, at, steps):
+    title, agent, leaf = (
+        " ".join(chance.sample(WORDS.split(), 4)).capitalize(),
+        pick(chance, AGENTS),
+        pick(chance, LEAVES),
+    )
+    seen = facts.SessionSeen(session_id, parent, title, agent, leaf, directory, at, at, at, outcome="succeeded")
+    told = [seen]
+    for number in range(steps):
+        step, served = (
+            (session_id, f"msg_{session_id[4:]}_{number}"),
+            leaf if chance.random() < 0.9 else pick(chance, LEAVES),
+        )
+        streamed = at + chance.randrange(1000, 20_000)
+        ended = streamed + chance.randrange(10, 30_000)
+        used = Usage(0 if served == "lab/plan" else chance.randrange(500, 90_000), 3000, 400, 0, 40_000, 0)
+        call = {"name": "shell", "input": "pytest -q tests/test_parser.py", "started": streamed, "ended": ended}
+        told += [
+            facts.StepStarted(*step, served, agent, at),
+            facts.StepChanged(
+                *step, {"streamed": streamed, "said": "I will run the tests again, and read what fails."}
+            ),
+            facts.CallSeen(*step, f"call_{number:024}", call | {"asks": number, "gets": number}),
+            facts.StepEnded(*step, ended, used, "tool-calls"),
+        ]
+        at, seen.usage = ended, seen.usage.plus(used)
+    seen.updated = seen.finished = at
+    seen.usage = seen.usage.plus(Usage(300, 200, 10))  # its title
+    return [*told, facts.StepsFilled(session_id, at)]
+
+
+def main(folder, sessions, seed=1):
+    os.environ["FLEETDECK_DATA_DIR"] = folder
+    storage.open_database()
+    from sessions_app.mirror.store import store
+    from sessions_app.models import Server
+
+    chance, server = random.Random(int(seed)), Server.objects.create(url="http://past.invalid", followed=False).id
+    sessions, now, made, told = int(sessions), round(time.time() * 1000), 0, []
+    # First one tree of a twenty-fifth of them all, with one very long session; then trees of mixed sizes.
+    size, long = sessions // 25, sessions // 10
+    while made < sessions:
+        began = now - 86_400_000 * (2 if long else 0.05) - DAYS * 86_400_000 * (0 if long else 1 - made / sessions)
+        directory, members = f"/home/you/project-{int(chance.paretovariate(1)) % 12}", []
+        for index in range(min(size, sessions - made)):
+            parent = chance.choice(members[: max(len(members) // 8, 1)]) if members else None
+            members.append(f"ses_{made:026}")
+            steps, long = long or chance.randrange(1, 2 * STEPS_A_SESSION), 0
+            told += session_facts(chance, members[-1], parent, directory, round(began) + index * 20_000, steps)
+            made += 1
+            if len(told) > 20_000 or made == sessions:
+                store(server, told)
+                told = []
+        size = chance.choice([1, 1, 1, 2, 4, 8, 20, 40])
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,138 @@
+"""Where the money went."""
+
+import functools
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo
+
+from sessions_app import clock
+from sessions_app.fleet import periods
+from sessions_app.fleet.money import DIMENSIONS, OUTSIDE, QUARTER, Tally
+from sessions_app.models import Session, Step
+from sessions_app.models.mirrored import project_of
+from sessions_app.models.tables import marks, table
+from sessions_app.queries import sessions, spend
+
+SPLITS = {"project": "directory", "tree": "root_id", "agent": "agent", "leaf": "leaf"}
+NO_AGENT = "(default)"
+SCOPE_PARAMS = ("range", "from", "to", "server", *SPLITS)
+
+
+@dataclass(frozen=True)
+class Scope:
+    period: periods.Period
+    where: spend.Where
+
+    @property
+    def span(self) -> spend.Span:
+        return self.period.start, self.period.end
+
+
+def scope(params: Mapping[str, str], zone: ZoneInfo, default_range: str) -> Scope:
+    """Raises ValueError with the cause."""
+    now = clock.now()
+    typed = (params.get("range", default_range), params.get("from", ""), params.get("to", ""))
+    period = periods.period(*typed, now=now, first=spend.first_spend() or now, zone=zone)
+    where: dict[str, list[Any]] = {column: [params[name]] for name, column in SPLITS.items() if name in params}
+    if "project" in params:  # by its directory, which finds a project with nothing but deleted sessions too
+        where["directory"] += sessions.directories_named(params["project"])
+    if params.get("agent") == NO_AGENT:
+        where["agent"] = [""]
+    if "server" in params:
+        if not params["server"].isdecimal() or len(params["server"]) > 9:
+            raise ValueError("“server” must be a server's number.")
+        where["server"] = [int(params["server"])]
+    return Scope(period, where)
+
+
+class Line(NamedTuple):
+    key: str  # what to filter by; empty for the line that stands for all the others
+    name: str
+    tally: Tally
+
+
+def added(tallies: Iterable[Tally]) -> Tally:
+    return functools.reduce(Tally.plus, tallies, Tally())
+
+
+def breakdowns(within: Scope, most: int) -> tuple[Tally, dict[str, list[Line]]]:
+    """The total, and for each split its dearest lines. A last line takes the rest, so that each adds up."""
+    narrow = ("directory", "agent", "leaf")
+    rows = spend.sums([within.span], narrow, within.where)
+    total = added(row[-1] for row in rows)
+    tallies: dict[str, dict[str, Tally]] = {column: {} for column in narrow}
+    for _, *keys, tally in rows:
+        for column, key in zip(narrow, keys, strict=True):
+            tallies[column][key] = tallies[column].get(key, Tally()).plus(tally)
+    tallies["root_id"] = {
+        root: tally for _, root, tally in spend.sums([within.span], ["root_id"], within.where, top=most)
+    }
+    roots = {root.id: root for root in table(Session).having("id", tallies["root_id"].keys())}
+
+    def line(split: str, key: str, tally: Tally) -> Line:
+        if split == "tree":
+            return Line(
+                key, f"{roots[key]}{' (deleted)' if roots[key].deleted else ''}" if key in roots else key, tally
+            )
+        return Line(key or NO_AGENT, project_of(key) if split == "project" else key or NO_AGENT, tally)
+
+    found = {}
+    for split, column in SPLITS.items():
+        ranked = sorted(tallies[column].items(), key=lambda pair: (-pair[1].cost, -pair[1].unpriced, pair[0]))
+        named = [pair for pair in ranked if pair[0] != OUTSIDE][:most] + [pair for pair in ranked if pair[0] == OUTSIDE]
+        lines = [line(split, key, tally) for key, tally in named if any(tally)]
+        rest = total.plus(added(shown.tally for shown in lines), -1)
+        found[split] = [*lines, Line("", "All others", rest)] if any(rest) else lines
+    return total, found
+
+
+class Series(NamedTuple):
+    unit: str
+    buckets: list[periods.Bucket]
+    by_leaf: list[dict[str, Tally]]  # for each bucket
+
+
+def series(within: Scope) -> Series:
+    unit, buckets = periods.buckets(within.period)
+    by_leaf: list[dict[str, Tally]] = [{} for _ in buckets]
+    for index, leaf, tally in spend.sums([bucket[:2] for bucket in buckets], ["leaf"], within.where):
+        by_leaf[index][leaf] = tally
+    return Series(unit, buckets, by_leaf)
+
+
+def steps(within: Scope, before: tuple[int, str] | None, limit: int) -> list[Step]:
+    """Those that ended in the range, latest first. The sums say in which quarter-hours to look."""
+    end, last_id = before or (within.period.end, "")
+    edge = max(end - end % QUARTER, within.period.start)
+    quarters = [(edge, end + 1), *spend.quarters_with_steps((within.period.start, edge), within.where, limit)]
+    matches = "".join(f" AND {column} IN ({marks(allowed)})" for column, allowed in within.where.items())
+    values = [value for allowed in within.where.values() for value in allowed]
+    condition = f"ended >= %s AND ended < %s AND (ended < %s OR id < %s){matches} ORDER BY ended DESC, id DESC LIMIT %s"
+    found: list[Step] = []
+    for quarter in quarters:
+        if len(found) < limit:
+            found += table(Step).where(condition, *quarter, end, last_id, *values, limit - len(found))
+    return found
+
+
+EXPORT_COLUMNS = ("start", "project", "directory", "tree", "tree_id", "agent", "leaf", "cost_usd", *spend.USAGE[1:])
+
+
+def export(within: Scope) -> Iterator[tuple[Any, ...]]:
+    """A row for each of the chart's buckets, tree, agent and leaf."""
+    _, buckets = periods.buckets(within.period)
+    titles: dict[str, str] = {}
+    for bucket in buckets:
+        rows = spend.sums([bucket[:2]], DIMENSIONS[1:], within.where)
+        titles |= sessions.titles({row[2] for row in rows} - titles.keys())
+        start = periods.local(bucket.start, within.period.zone).isoformat(timespec="minutes")
+        for _, directory, root, agent, leaf, tally in rows:
+            named = (project_of(directory), directory, titles.get(root, ""), root, agent, leaf)
+            yield start, *named, tally.cost / 1_000_000, *tally[1 : len(spend.USAGE)]
+
+
+def history_left() -> tuple[int, int]:
+    """How many finished sessions still have steps to be read, and how many sessions there are."""
+    left = Session.objects.filter(stale=True, working=False).count()
+    return left, Session.objects.filter(deleted__in=[False]).count() if left else 0

@@ -1,0 +1,93 @@
+"""Reads the kept sums, for any range and any split."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from django.db import connection
+
+from sessions_app.fleet.money import GRAINS, QUARTER, Grain, Tally
+from sessions_app.models.tables import marks
+
+Span = tuple[int, int]  # from, and up to but not including; both on quarter-hours
+Where = Mapping[str, Sequence[Any]]  # a dimension, and the values that it may have
+USAGE = Tally._fields[:8]
+_FINEST = GRAINS[-1]
+
+
+def pieces(start: int, end: int, grains: Sequence[Grain]) -> Iterator[tuple[int, int, int]]:
+    """Cover a span with the fewest rows: `(grain, from, to)`, whole days in the middle and finer ones at the edges."""
+    if start >= end:
+        return
+    grain, *finer = grains
+    first, last = -(-start // grain.span) * grain.span, end // grain.span * grain.span
+    if not finer:
+        yield grain.id, start, end
+    elif first >= last:
+        yield from pieces(start, end, finer)
+    else:
+        yield from pieces(start, first, finer)
+        yield grain.id, first, last
+        yield from pieces(last, end, finer)
+
+
+def sums(
+    spans: Sequence[Span], by: Sequence[str], where: Where, figures: Sequence[str] = USAGE, top: int | None = None
+) -> list[tuple[Any, ...]]:
+    """Rows of `(the span's index, *values of by, Tally)`; with `top`, only so many, dearest first."""
+    grains = [grain for grain in GRAINS if grain.dimensions >= {*by, *where}]
+    parts = [(index, *piece) for index, span in enumerate(spans) for piece in pieces(*span, grains)]
+    if not parts or not all(where.values()):
+        return []
+    values = ", ".join("({:d}, {:d}, {:d}, {:d})".format(*part) for part in parts)
+    keys = ", ".join(["part.span", *(f"spend.{name}" for name in by)])
+    dearest = f"ORDER BY SUM(cost) DESC, SUM(unpriced) DESC LIMIT {top:d}" if top else ""
+    query = f"""
+        WITH part (span, grain, first, last) AS (VALUES {values})
+        SELECT {keys}, {", ".join(f'SUM("{figure}")' for figure in figures)}
+        FROM part CROSS JOIN sessions_app_spend AS spend
+        WHERE spend.grain = part.grain AND start >= first AND start < last {_conditions(where)}
+        GROUP BY {keys} {dearest}"""
+    with connection.cursor() as cursor:
+        cursor.execute(query, [value for allowed in where.values() for value in allowed])
+        rows = cursor.fetchall()
+    split = len(by) + 1
+    return [
+        (*row[:split], Tally(**dict(zip(figures, map(int, row[split:]), strict=True))))
+        for row in rows
+        if any(row[split:])
+    ]
+
+
+def _conditions(where: Where) -> str:
+    # Saying that a tree is named lets the database use the index that leaves out the rows with none.
+    named = " AND root_id != ''" if "root_id" in where else ""
+    return "".join(f" AND {name} IN ({marks(allowed)})" for name, allowed in where.items()) + named
+
+
+def total(span: Span, where: Where) -> Tally:
+    return next((row[-1] for row in sums([span], (), where)), Tally())
+
+
+def first_spend() -> int | None:
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT MIN(start) FROM sessions_app_spend WHERE grain = %s", [_FINEST.id])
+        return cursor.fetchone()[0]  # type: ignore[no-any-return]
+
+
+def quarters_with_steps(span: Span, where: Where, wanted: int) -> list[Span]:
+    """The latest quarter-hours in which matching steps ended: enough of them to hold `wanted` steps, if there are."""
+    if not all(where.values()):
+        return []
+    query = f"""
+        SELECT start, steps FROM sessions_app_spend
+        WHERE grain = %s AND start >= %s AND start < %s AND steps > 0 {_conditions(where)}
+        ORDER BY start DESC LIMIT %s"""
+    with connection.cursor() as cursor:
+        cursor.execute(query, [_FINEST.id, *span, *(value for allowed in where.values() for value in allowed), wanted])
+        rows = cursor.fetchall()
+    starts: dict[int, None] = {}
+    for start, steps in rows:
+        if wanted > 0:
+            starts[start] = None
+        wanted -= steps
+    return [(start, start + QUARTER) for start in starts]

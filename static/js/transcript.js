@@ -1,0 +1,41 @@
+// The server pushes only a transcript's end. This keeps what has scrolled out of that, and follows the end
+// only while the reader is there.
+(() => {
+  const toEnd = (log) => (log.scrollTop = log.scrollHeight);
+  const begin = () => {
+    for (const log of document.querySelectorAll("[data-grows]:not([data-local-begun])")) {
+      log.toggleAttribute("data-local-begun", true);
+      toEnd(log);
+    }
+  };
+
+  const applyToAnyRegion = fleetdeck.apply;
+  fleetdeck.apply = async (log, { order, changed }) => {
+    if (!log.hasAttribute("data-grows")) return applyToAnyRegion(log, { order, changed });
+    const atEnd = log.scrollHeight - log.scrollTop - log.clientHeight < 40;
+    const present = [...log.children].filter((item) => !item.hasAttribute("data-passing")).map((item) => item.id);
+    const messages = order?.filter((id) => id.startsWith("message-")) ?? [];
+    // With no overlap there is a gap, so the transcript starts afresh from its end.
+    if (order && (!messages.length || messages.some((id) => present.includes(id)))) {
+      const known = present.findIndex((id) => messages.includes(id));
+      const kept = known < 0 ? present : present.slice(0, known);
+      const from = known < 0 ? 0 : order.indexOf(present[known]);
+      order = [...kept, ...order.slice(from)];
+    }
+    await applyToAnyRegion(log, { order, changed });
+    if (atEnd) toEnd(log);
+  };
+
+  // Earlier messages go in above the reader, who stays where they were.
+  let fromEnd;
+  document.addEventListener("htmx:before:swap", ({ target }) => {
+    const log = target.closest("[data-earlier]")?.parentElement;
+    if (log) fromEnd = [log, log.scrollHeight - log.scrollTop];
+  });
+  document.addEventListener("htmx:after:swap", () => {
+    if (fromEnd) fromEnd[0].scrollTop = fromEnd[0].scrollHeight - fromEnd[1];
+    fromEnd = null;
+  });
+  document.addEventListener("fleetdeck:changed", begin);
+  begin();
+})();
