@@ -8,19 +8,21 @@ import django
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "dashboard.settings")
 django.setup(set_prefix=False)
 
-from channels.auth import AuthMiddlewareStack  # noqa: E402
 from channels.routing import ProtocolTypeRouter  # noqa: E402
+from channels.sessions import CookieMiddleware  # noqa: E402
 from django.core.handlers.asgi import ASGIHandler  # noqa: E402
 
 from dashboard import runtime  # noqa: E402
 from dashboard.assets import collect_static  # noqa: E402
+from sessions_app.api.agents.endpoint import endpoint  # noqa: E402
 from sessions_app.web.consumer import Tab  # noqa: E402
 
 collect_static()
 import_module("dashboard.urls")  # its modules declare the regions and the kinds of command
-_router = ProtocolTypeRouter({"http": ASGIHandler(), "websocket": AuthMiddlewareStack(Tab.as_asgi())})
+_router = ProtocolTypeRouter({"http": ASGIHandler(), "websocket": CookieMiddleware(Tab.as_asgi())})
 
 
 async def application(scope: dict[str, Any], receive: Any, send: Any) -> None:
     await asyncio.shield(runtime.start())
-    await _router(scope, receive, send)
+    is_mcp = scope["type"] == "http" and scope["path"].rstrip("/") == "/mcp"
+    await (endpoint if is_mcp else _router)(scope, receive, send)

@@ -1,19 +1,21 @@
 """The `fleetdeck` command."""
 
 import argparse
+import asyncio
 import contextlib
 import os
 import signal
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NoReturn
 
 from dashboard import folders, serve, storage
 from dashboard.folders import Problem
-from sessions_app.opencode.discovery import clean_url
+from sessions_app.opencode.discovery import clean_url, typed_address
 
 DEFAULT_PORT = 8470
 ROLES = ("viewer", "operator", "admin", "agent")
@@ -30,6 +32,7 @@ def _parser() -> argparse.ArgumentParser:
     anywhere.add_argument("--data-dir", metavar="DIR", help=f"where it keeps its database ({folders.data_dir()})")
     listening = _Parser(add_help=False, argument_default=argparse.SUPPRESS)
     listening.add_argument("--host", help="the address to listen on (127.0.0.1)")
+    listening.add_argument("--public-url", metavar="URL", help="where people reach it, if that is through a proxy")
     listening.add_argument("--port", help=f"the port to listen on ({DEFAULT_PORT})")
     following = _Parser(add_help=False, argument_default=argparse.SUPPRESS)
     following.add_argument(
@@ -39,6 +42,7 @@ def _parser() -> argparse.ArgumentParser:
         help="an OpenCode server to follow, with OPENCODE_PASSWORD as its password (the local service)",
     )
     following.add_argument("--ledger", metavar="FILE", help="the fork's database, for the first server's attempts")
+    following.add_argument("--notify", action="append", metavar="URL", help="where to send alerts: any Apprise URL")
 
     parser = _Parser(
         prog="fleetdeck",
@@ -53,6 +57,14 @@ def _parser() -> argparse.ArgumentParser:
     token = commands.add_parser("token", parents=[anywhere], help="print a new API token")
     token.add_argument("--role", default=argparse.SUPPRESS, help=f"{', '.join(ROLES)} (operator)")
     token.add_argument("--name", default=argparse.SUPPRESS, help="what Activity calls its commands' actor")
+    commands.add_parser(
+        "connect", parents=[listening, anywhere], help="print the config that gives agents fleetdeck's tools"
+    )
+    commands.add_parser(
+        "doctor", parents=[anywhere, following], help="check what it depends on, and say how to mend it"
+    )
+    backup = commands.add_parser("backup", parents=[anywhere], help="copy the database, also while it runs")
+    backup.add_argument("file", metavar="FILE")
     return parser
 
 
@@ -64,11 +76,13 @@ def main(arguments: Sequence[str] | None = None) -> None:
             if name not in ("FLEETDECK_HOST", "FLEETDECK_PORT", "FLEETDECK_CACHE_DIR"):
                 del os.environ[name]
     try:
-        if "server" in given:
-            given["server"] = _cleaned(given["server"])
+        if any(not url.strip() for url in given.get("server", ())):
+            raise Problem("--server needs a URL, like localhost:4096.")
         for name, value in given.items():
-            os.environ[f"FLEETDECK_{name.upper()}"] = " ".join(value) if isinstance(value, list) else value
-        {None: _serve, "demo": _demo, "link": _link, "token": _token}[command]()
+            values = (one.strip().replace(" ", "%20") for one in value) if isinstance(value, list) else [value]
+            os.environ[f"FLEETDECK_{name.upper()}"] = " ".join(values)
+        _check_options(serving=command is None)
+        _COMMANDS[command]()
     except Problem as problem:
         sys.exit(f"fleetdeck: {problem}")
     except KeyboardInterrupt:
@@ -79,11 +93,28 @@ def _option(name: str, default: str = "") -> str:
     return os.environ.get(f"FLEETDECK_{name}", "").strip() or default
 
 
-def _cleaned(urls: Sequence[str]) -> list[str]:
+def _check_options(*, serving: bool) -> None:
     try:
-        return [clean_url(url) for url in urls]
+        for url in _option("SERVER").split():
+            typed_address(url)
     except ValueError as error:
         raise Problem(f"--server: {error}.") from None
+    if public := _option("PUBLIC_URL"):
+        try:
+            os.environ["FLEETDECK_PUBLIC_URL"] = public = clean_url(public if "://" in public else f"https://{public}")
+        except ValueError as error:
+            raise Problem(f"--public-url: {error}.") from None
+        if public.count("/") > 2:
+            raise Problem("--public-url cannot have a path: fleetdeck needs a host name, or a port, of its own.")
+    if not storage.is_shared():
+        if _option("REDIS_URL"):
+            raise Problem("FLEETDECK_REDIS_URL goes with FLEETDECK_DATABASE_URL; on SQLite there is only one process.")
+    elif not _option("DATABASE_URL").startswith(("postgresql://", "postgres://")):
+        raise Problem("FLEETDECK_DATABASE_URL must begin with postgresql://.")
+    elif serving and not _option("REDIS_URL").startswith(("redis://", "rediss://", "unix://")):
+        raise Problem("FLEETDECK_DATABASE_URL needs FLEETDECK_REDIS_URL too, like redis://localhost:6379.")
+    elif not (find_spec("psycopg") and find_spec("channels_redis")):
+        raise Problem("PostgreSQL and Redis need the extras: pip install '.[psycopg,channels-redis]' in the checkout.")
 
 
 def _port() -> int:
@@ -93,51 +124,80 @@ def _port() -> int:
     return int(port)
 
 
-def _serve(fleet: contextlib.AbstractContextManager[object] | None = None) -> None:
-    _cleaned(_option("SERVER").replace(",", " ").split())
+def _serve(prepare: Callable[[str], Callable[[], None]] | None = None) -> None:
+    """`prepare` is given the URL before Django is set up, and returns what to do once it is."""
     port = _port()
     with storage.claimed(folders.data_dir()), serve.listen(_option("HOST", "127.0.0.1"), port) as listener:
         url = serve.url_of(*listener.getsockname()[:2])
-        storage.note_url(url)
-        with fleet or contextlib.nullcontext():
-            storage.open_database()
-            link = _sign_in_link(url)
-            serve.serve(listener, lambda: print(f"fleetdeck is listening. Sign in once with:\n{link}", flush=True))
+        storage.note_url(_option("PUBLIC_URL") or url)
+        begin = prepare(url) if prepare else None
+        storage.open_database()
+        _follow_notify_flags()
+        if begin:
+            begin()
+        link = _sign_in_link()
+        serve.serve(listener, lambda: print(f"fleetdeck is listening. Sign in once with:\n{link}", flush=True))
 
 
 def _demo() -> None:
-    for ending in (signal.SIGTERM, signal.SIGHUP):  # as for Ctrl-C: leave no process behind
-        signal.signal(ending, lambda *_: signal.raise_signal(signal.SIGINT))
-    with tempfile.TemporaryDirectory(prefix="fleetdeck-demo-", ignore_cleanup_errors=True) as scratch:
-        folder = Path(os.environ.setdefault("FLEETDECK_DATA_DIR", f"{scratch}/data"))
-        storage.mark_as_demo(folder.expanduser())
-        _serve(_demo_fleet(Path(scratch, "home")))
+    from dashboard.demo import demo
+
+    with demo() as prepare:
+        _serve(prepare)
 
 
-@contextlib.contextmanager
-def _demo_fleet(home: Path) -> Iterator[None]:
-    from sessions_app.demo.fleet import demo_fleet
-    from sessions_app.demo.install import OpenCodeMissing
+def _follow_notify_flags() -> None:
+    from sessions_app.control.notifier import follow_flags
+    from sessions_app.control.refusal import Refusal
 
     try:
-        with demo_fleet(home) as environment:
-            os.environ.update(environment)
-            print(f"The demo's own OpenCode is running. Its data folder is {folders.data_dir()}", file=sys.stderr)
-            yield
-    except OpenCodeMissing as error:
-        raise Problem(str(error)) from None
+        asyncio.run(follow_flags(_option("NOTIFY").split()))
+    except Refusal as refusal:
+        raise Problem(f"--notify: {refusal}") from None
 
 
-def _sign_in_link(url: str) -> str:
-    from sessions_app.web.access import owner, sign_in_path
+def _open_for_links() -> None:
+    """A link leads to where fleetdeck last listened, unless the options say otherwise."""
+    if _option("HOST") or _option("PORT"):
+        os.environ.setdefault("FLEETDECK_PUBLIC_URL", serve.url_of(_option("HOST", "127.0.0.1"), _port()))
+    storage.open_database()
 
-    return url + sign_in_path(owner())
+
+def _sign_in_link() -> str:
+    from sessions_app.web.access import owner
+    from sessions_app.web.people import link_for
+
+    return link_for(owner())
 
 
 def _link() -> None:
+    _open_for_links()
+    print(_sign_in_link())
+
+
+def _connect() -> None:
+    _open_for_links()
+    from sessions_app.control.tool_link import config_lines
+    from sessions_app.models import Role, Token
+
+    print(
+        "Merge this into OpenCode's config (~/.config/opencode/opencode.json), and restart OpenCode:", file=sys.stderr
+    )
+    print(config_lines(Token.issue(role=Role.AGENT, name="OpenCode's agents")[1]))
+
+
+def _doctor() -> None:
     storage.open_database()
-    noted = "" if _option("HOST") or _option("PORT") else storage.noted_url()
-    print(_sign_in_link(noted or serve.url_of(_option("HOST", "127.0.0.1"), _port())))
+    from dashboard import doctor
+
+    sys.exit(0 if doctor.run() else 1)
+
+
+def _backup() -> None:
+    if not storage.is_shared() and not (folders.data_dir() / "fleetdeck.sqlite3").exists():
+        raise Problem(f"there is no database in {folders.data_dir()}. Check --data-dir.")
+    storage.set_up_django()
+    storage.back_up(Path(_option("FILE")).expanduser())
 
 
 def _token() -> None:
@@ -148,3 +208,14 @@ def _token() -> None:
     from sessions_app.models import Token
 
     print(Token.issue(role=role, name=_option("NAME", f"{role} token")[:100])[1])
+
+
+_COMMANDS: dict[str | None, Callable[[], None]] = {
+    None: _serve,
+    "demo": _demo,
+    "link": _link,
+    "token": _token,
+    "connect": _connect,
+    "doctor": _doctor,
+    "backup": _backup,
+}

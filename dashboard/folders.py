@@ -1,6 +1,7 @@
 """The data folder: the database, the secret and the collected static files, readable by their owner alone."""
 
 import contextlib
+import hashlib
 import os
 import secrets
 import tempfile
@@ -36,3 +37,9 @@ def prepare(folder: Path) -> str:
         raise Problem(
             f"cannot write to the data folder {folder}: {error.strerror}. Choose another with --data-dir."
         ) from None
+
+
+def cookie_names(secret: str) -> tuple[str, str]:
+    """Cookies ignore ports, so two fleetdecks on one host, such as the demo and the real one, need different names."""
+    instance = hashlib.sha256(f"cookie:{secret}".encode()).hexdigest()[:8]
+    return f"fleetdeck_session_{instance}", f"fleetdeck_csrf_{instance}"

@@ -40,8 +40,7 @@ def serve(listener: socket.socket, ready: Callable[[], None]) -> None:
 
     from dashboard import runtime
     from dashboard.asgi import application
-    from sessions_app import tasks
-    from sessions_app.control.saver import saver
+    from dashboard.bodies import limit_bodies
 
     reactor: Any = untyped_reactor
 
@@ -49,15 +48,12 @@ def serve(listener: socket.socket, ready: Callable[[], None]) -> None:
         offer = next((offer for offer in offers if isinstance(offer, PerMessageDeflateOffer)), None)
         return offer and PerMessageDeflateOfferAccept(offer, mem_level=4)
 
-    async def wind_down() -> None:
-        await saver.tried()
-        await tasks.cancel_all()
-
     def started() -> None:
         server.ws_factory.setProtocolOptions(perMessageCompressionAccept=compressed)
+        limit_bodies(server.http_factory)
         reactor.adoptStreamPort(listener.fileno(), listener.family, server.http_factory)
         reactor.addSystemEventTrigger(
-            "before", "shutdown", lambda: Deferred.fromFuture(twisted_loop.create_task(wind_down()))
+            "before", "shutdown", lambda: Deferred.fromFuture(twisted_loop.create_task(runtime.wind_down()))
         )
         twisted_loop.call_soon(runtime.start)
         ready()

@@ -1,22 +1,35 @@
 """All of it comes from `FLEETDECK_…` variables, which the `fleetdeck` command sets from its flags."""
 
-import hashlib
 import os
 from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
 
-from dashboard import folders
+from dashboard import folders, storage
 
 DATA_DIR = folders.data_dir()
 SECRET_KEY = folders.prepare(DATA_DIR)
 DEBUG = False
 
-HOST = os.environ.get("FLEETDECK_HOST", "").strip() or "127.0.0.1"
-SERVERS = os.environ.get("FLEETDECK_SERVER", "").replace(",", " ").split()
-_LEDGER = os.environ.get("FLEETDECK_LEDGER", "").strip()
-LEDGER = Path(_LEDGER).expanduser() if _LEDGER else None
+
+def _option(name: str) -> str:
+    return os.environ.get(f"FLEETDECK_{name}", "").strip()
+
+
+HOST = _option("HOST") or "127.0.0.1"
+SERVERS = _option("SERVER").split()
+NOTIFY = _option("NOTIFY").split()
+LEDGER = Path(_option("LEDGER")).expanduser() if _option("LEDGER") else None
+DATABASE_URL, REDIS_URL = _option("DATABASE_URL"), _option("REDIS_URL")
+SHARED = bool(DATABASE_URL)  # several processes may serve one fleet
+
+BEHIND_PROXY = bool(_option("PUBLIC_URL"))
+PUBLIC_URL = _option("PUBLIC_URL") or storage.noted_url() or "http://127.0.0.1:8470"  # where links lead
+CSRF_TRUSTED_ORIGINS = [PUBLIC_URL] if BEHIND_PROXY else []
+SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = PUBLIC_URL.startswith("https:")
+_NAMES = ["localhost", "127.0.0.1", "::1", HOST, urlsplit(PUBLIC_URL).hostname or ""]
 # Listening on every address is a choice to be reached by any name. Each request still needs a sign-in or a token.
-ALLOWED_HOSTS = ["*"] if HOST in ("0.0.0.0", "::") else ["localhost", "127.0.0.1", "[::1]", HOST, f"[{HOST}]"]
-CSRF_TRUSTED_ORIGINS: list[str] = []
+ALLOWED_HOSTS = ["*"] if HOST in ("0.0.0.0", "::") else [f"[{name}]" if ":" in name else name for name in _NAMES]
 
 # In a wheel the templates and static files are inside this package; in a checkout, beside it.
 _PACKAGE = Path(__file__).resolve().parent
@@ -57,7 +70,7 @@ STATIC_ROOT = DATA_DIR / "cache" / "static"
 STATICFILES_DIRS = [ASSETS / "static"]
 STORAGES = {"staticfiles": {"BACKEND": "servestatic.storage.CompressedManifestStaticFilesStorage"}}
 
-DATABASES = {
+DATABASES: dict[str, dict[str, Any]] = {
     "default": {
         "ENGINE": "django.db.backends.sqlite3",
         "NAME": DATA_DIR / "fleetdeck.sqlite3",
@@ -69,11 +82,19 @@ DATABASES = {
     }
 }
 
-# Cookies ignore ports, so two fleetdecks on one host, such as the demo and the real one, need different names.
-_INSTANCE = hashlib.sha256(f"cookie:{SECRET_KEY}".encode()).hexdigest()[:8]
-SESSION_COOKIE_NAME = f"fleetdeck_session_{_INSTANCE}"
+if SHARED:
+    from psycopg.conninfo import conninfo_to_dict
+
+    _PARTS = conninfo_to_dict(DATABASE_URL)
+    _NAME = _PARTS.pop("dbname", "fleetdeck")
+    DATABASES["default"] = {
+        "ENGINE": "django.db.backends.postgresql",
+        "NAME": _NAME,
+        "OPTIONS": {"connect_timeout": 3} | _PARTS,
+    }
+
+SESSION_COOKIE_NAME, CSRF_COOKIE_NAME = folders.cookie_names(SECRET_KEY)
 SESSION_COOKIE_AGE = 365 * 24 * 3600
-CSRF_COOKIE_NAME = f"fleetdeck_csrf_{_INSTANCE}"
 CSRF_COOKIE_HTTPONLY = True
 CSRF_FAILURE_VIEW = "sessions_app.web.errors.csrf_failure"
 SECURE_CROSS_ORIGIN_OPENER_POLICY = None  # browsers log a warning for it on any http:// address but localhost

@@ -36,7 +36,7 @@ async def cancel_all() -> None:
     await asyncio.gather(*_running, return_exceptions=True)
 
 
-async def first_to_end(*works: Coroutine[Any, Any, None]) -> None:
+async def first_to_end(*works: Coroutine[Any, Any, object]) -> None:
     """Run them together until one ends; cancel the rest, and raise what it raised."""
     tasks = [asyncio.create_task(work) for work in works]
     try:

@@ -8,6 +8,7 @@ from tests.support.deck import Deck
 from tests.support.faults import FaultyProxy
 from tests.support.lab import Lab
 from tests.support.waiting import becomes
+from tests.support.webhook import Webhook
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
@@ -88,3 +89,9 @@ def fork(lab):
         yield fork
     for file in lab.home.glob("fork.db*"):
         file.unlink()
+
+
+@pytest.fixture
+def webhook():
+    with contextlib.closing(Webhook()) as webhook:
+        yield webhook

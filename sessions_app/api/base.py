@@ -40,6 +40,7 @@ class _StorableJson(Parser):
 
 
 api = NinjaAPI(title="fleetdeck", version="1", auth=_Token(), parser=_StorableJson(), docs_url=None)
+router = api.default_router  # one for all modules, since two cannot share a path
 
 
 class Body(BaseModel):

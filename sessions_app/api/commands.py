@@ -5,16 +5,16 @@ from typing import Any
 from ninja import Router
 from pydantic import Field
 
+from sessions_app.api.base import router
 from sessions_app.api.base import Body, key_of
 from sessions_app.api.shapes import CommandOut, command_out
-from sessions_app.control import answer, resume, runner, shells, steer, stop, switch
+from sessions_app.control import answer, resume, runner, shells, steer, stop, switch, wrap_up
 from sessions_app.control.refusal import Refusal
 from sessions_app.models import Command
 from sessions_app.queries.activity import receipts
 from sessions_app.tasks import reading
 from sessions_app.web.access import Request
 
-router = Router()
 MOST_SESSIONS = 10_000
 
 
@@ -67,14 +67,19 @@ async def stop_many(request: Request, body: StopManyIn) -> Any:
 
 class WrapUpIn(Body):
     text: str = ""
-    grace_seconds: float = stop.GRACE_SECONDS
+    grace_seconds: float = wrap_up.GRACE_SECONDS
 
 
 @router.post("/sessions/{session_id}/wrap-up", response=CommandOut)
-async def wrap_up(request: Request, session_id: str, body: WrapUpIn = WrapUpIn()) -> Any:  # noqa: B008
+async def wrap_up_tree(request: Request, session_id: str, body: WrapUpIn = WrapUpIn()) -> Any:  # noqa: B008
     """Answers at once; follow it at `/activity/{id}`."""
-    command = await stop.wrap_up(request.actor, session_id, body.text, grace=body.grace_seconds, key=key_of(request))
+    command = await wrap_up.wrap_up(request.actor, session_id, body.text, grace=body.grace_seconds, key=key_of(request))
     return command_out(command)
+
+
+@router.delete("/sessions/{session_id}/wrap-up", response=CommandOut)
+async def cancel_wrap_up(request: Request, session_id: str) -> Any:
+    return await reported(await wrap_up.cancel(request.actor, session_id, key=key_of(request)))
 
 
 class TextIn(Body):

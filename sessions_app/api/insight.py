@@ -6,6 +6,7 @@ from django.http import HttpRequest
 from ninja import Query, Router, Schema
 from pydantic import Field
 
+from sessions_app.api.base import router
 from sessions_app.api.base import Limit, Offset, Page, dollars, zone_in
 from sessions_app.api.shapes import StepOut, Used, step_out, used
 from sessions_app.fleet.money import Tally
@@ -20,7 +21,6 @@ from sessions_app.web.costs import csv_of, scope_in
 from sessions_app.web.params import picked, session_in
 from sessions_app.web.rendering import link
 
-router = Router()
 
 
 class ScopeIn(Schema):

@@ -3,8 +3,19 @@ from typing import Any
 from django.http import Http404, HttpRequest
 from ninja import Router
 
+from sessions_app.api.base import router
 from sessions_app.api.base import Limit, Offset, Page, dollars, paged, zone_in
-from sessions_app.api.shapes import AskOut, CommandOut, SessionOut, StepOut, ask_out, command_out, session_out, step_out
+from sessions_app.api.shapes import (
+    AskOut,
+    CommandOut,
+    SessionOut,
+    StepOut,
+    ask_out,
+    command_out,
+    server_out,
+    session_out,
+    step_out,
+)
 from sessions_app.control import runner
 from sessions_app.control.refusal import Refusal
 from sessions_app.control.switch import offered_to
@@ -15,7 +26,6 @@ from sessions_app.web.fleet import filter_in
 from sessions_app.web.pages import followed
 from sessions_app.web.params import picked, session_in
 
-router = Router()
 
 
 @router.get("/sessions", response=Page[SessionOut])
@@ -115,11 +125,10 @@ def get_command(request: HttpRequest, command_id: str) -> Any:
 def get_summary(request: HttpRequest, zone: str = "UTC") -> Any:
     """The fleet at a glance, and the state of each server. `zone` says when today began."""
     found = summary.summary(zone_in(zone))
-    shown = ("id", "url", "status", "problem", "heard", "version", "skipped", "attempts_from", "attempts_problem")
     return {
         **{name: getattr(found, name) for name in ("needs_you", "running", "held", "unknown")},
         "today": dollars(found.today),
         "today_unpriced_tokens": found.today_unpriced,
         "burn_per_hour": dollars(found.burn),
-        "servers": [{name: getattr(server, name) for name in shown} for server in followed()],
+        "servers": [server_out(server) for server in followed()],
     }

@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field
 
 from sessions_app.api.base import dollars
 from sessions_app.fleet.steps import attempts_of, mark_of
-from sessions_app.models import Ask, Command, Session, Step
+from sessions_app.models import Ask, Command, Server, Session, Step
 from sessions_app.opencode.facts import Usage
 from sessions_app.queries.activity import Receipt
 
@@ -135,3 +135,19 @@ def command_out(command: Command, receipt: Receipt | None = None) -> dict[str, A
         "status": receipt.status if receipt else command.status,
         "step": receipt.step if receipt else None,
     }
+
+
+def server_out(server: Server) -> dict[str, Any]:
+    same = (
+        "id",
+        "url",
+        "status",
+        "problem",
+        "heard",
+        "version",
+        "skipped",
+        "skew",
+        "attempts_from",
+        "attempts_problem",
+    )
+    return {"name": str(server), **{name: getattr(server, name) for name in same}}

@@ -7,7 +7,7 @@ from sessions_app.control import notices, runner
 from sessions_app.control.actors import PERSON, Actor
 from sessions_app.control.answer_form import AnswerForm, label_of
 from sessions_app.control.refusal import Refusal, clean_text
-from sessions_app.mirror.servers import follower_of
+from sessions_app.mirror.servers import flush, follower_of
 from sessions_app.models import Ask, Command, Session
 from sessions_app.opencode import facts
 from sessions_app.opencode.errors import Refused
@@ -31,8 +31,9 @@ _OUTCOMES = {
 
 
 async def find(ask_id: str) -> Ask:
-    await runner.sessions([])
-    ask = await reading(Ask.objects.filter(id=storable(ask_id)).first)
+    stored = Ask.objects.filter(id=storable(ask_id))
+    await flush({ask.server} if (ask := await reading(stored.first)) else None)
+    ask = await reading(stored.first)
     if ask is None:
         raise Refusal(f"There is no ask “{one_line(ask_id, 60)}”.", 404)
     return ask

@@ -5,7 +5,6 @@ from collections.abc import Collection
 from sessions_app import clock
 from sessions_app.control import notices, runner
 from sessions_app.control.actors import Actor
-from sessions_app.control.halt import notice_id
 from sessions_app.control.holds import holds
 from sessions_app.fleet.trees import parent_in
 from sessions_app.mirror.follower import Follower
@@ -18,7 +17,7 @@ async def interrupt_wake(follower: Follower, session_id: str, *, by_parent: str 
     with gone_is_fine():
         if by_parent and (standing := holds.on(session_id)):
             hold = standing[-1]
-            parent, item_id = parent_in(hold.path), notice_id(hold, by_parent)
+            parent, item_id = parent_in(hold.path), hold.notice_id(by_parent)
             if not holds.on(parent):
                 text = notices.still_held(hold)
                 await follower.client.tell(parent, item_id, text, actor=hold.actor, notice=True, wake=False)
@@ -32,6 +31,6 @@ def count_wake(session_id: str) -> None:
 
 
 async def note_lift(actor: Actor, session_id: str, lifted: Collection[Hold], how: str) -> None:
-    stuck = await holds.resume_schedules(lifted)
+    stuck = await holds.undo(lifted)
     (session,) = await runner.sessions([session_id])
     runner.record(runner.draft("lift", actor, session), how + (" Its schedules could not be resumed." if stuck else ""))

@@ -72,10 +72,15 @@ class Halt:
         alive = [*survey.running, *(shell.session_id for shell in survey.shells)]
         held = holds.of(self._stop_id)
         working = {member for session_id in alive for member in lineage(held[session_id].path) if member in held}
-        tops = [held[session_id] for session_id in working if held[session_id].top]
         for session_id in working:
-            if held[session_id].quiet:
-                holds.change(held[session_id], quiet=False)
+            if not held[session_id].cut_short:
+                holds.change(held[session_id], quiet=False, cut_short=True)
+        # Also one whose run has ended since the Stop was given, if the server could not be reached then.
+        tops = [
+            hold
+            for hold in self._holds()
+            if hold.top and (hold.session_id in working or (hold.cut_short and not hold.settled))
+        ]
         replies = await asyncio.gather(*map(self._tell_parent, tops))
 
         deadline = time.monotonic() + WAIT_SECONDS + WAIT_SECONDS_EACH * len(alive)
@@ -88,6 +93,9 @@ class Halt:
         cut_short = [hold for hold in self._holds() if results[hold.session_id] == Result.STOPPED or hold in tops]
         await asyncio.gather(*(self._tell_why(hold) for hold in cut_short if hold.session_id not in self._running))
         await self._pause_schedules(survey.directories)
+        for hold in self._holds():
+            if hold.top and not hold.settled:
+                holds.change(hold, settled=True)
 
     async def _survey(self) -> Survey:
         survey = await self._surveyor.survey()
@@ -177,7 +185,7 @@ class Halt:
         result = self.results()[top.session_id]
         if result in (Result.FINISHED, Result.CONTINUED):
             with gone_is_fine():
-                await self._client.withdraw(parent, notice_id(top, "parent"))
+                await self._client.withdraw(parent, top.notice_id("parent"))
         elif result == Result.STOPPED and (reply := await self._final_reply(top.session_id)) not in ("", passed_on):
             await self._tell(parent, top, "reply", notices.swallowed(top.session_id, reply))
 
@@ -188,7 +196,7 @@ class Halt:
 
     async def _tell(self, session_id: str, hold: Hold, subject: str, text: str) -> None:
         with gone_is_fine():
-            item_id = notice_id(hold, subject)
+            item_id = hold.notice_id(subject)
             await self._client.tell(session_id, item_id, text, actor=hold.actor, notice=True, wake=False)
 
     async def _pause_schedules(self, loaded: list[str]) -> None:
@@ -210,11 +218,6 @@ class Halt:
                     self.paused += await pause_schedule(self._follower, hold, schedule_id)
 
         await asyncio.gather(pause_each(), pause_each(), pause_each())
-
-
-def notice_id(hold: Hold, subject: str) -> str:
-    """The same for each try, so that OpenCode queues the notice only once."""
-    return f"msg_fd{hold.stop_id}_{subject}_{hold.session_id}"
 
 
 async def pause_schedule(follower: Follower, hold: Hold, schedule_id: str) -> bool:

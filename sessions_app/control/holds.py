@@ -21,7 +21,12 @@ class Holds:
         self._on: defaultdict[str, dict[str, Hold]] = defaultdict(dict)
         self._of: defaultdict[str, dict[str, Hold]] = defaultdict(dict)
 
-    def load(self, stored: Iterable[Hold]) -> None:
+    def replace(self, stored: Iterable[Hold]) -> None:
+        self._on.clear()
+        self._of.clear()
+        self._add(stored)
+
+    def _add(self, stored: Iterable[Hold]) -> None:
         for hold in stored:
             self._on[hold.session_id][hold.stop_id] = self._of[hold.stop_id][hold.session_id] = hold
 
@@ -35,8 +40,15 @@ class Holds:
     def stops(self) -> list[str]:
         return list(self._of)
 
+    def tops(self) -> list[Hold]:
+        return [hold for standing in self._of.values() for hold in standing.values() if hold.top]
+
+    def woken(self) -> list[Hold]:
+        """Safe to call from another thread."""
+        return [hold for standing in list(self._of.values()) for hold in list(standing.values()) if hold.wakes]
+
     def place(self, placed: Collection[Hold]) -> None:
-        self.load(placed)
+        self._add(placed)
         saver.holds(placed)
 
     def extend(self, hold: Hold, child_id: str) -> Hold | None:
@@ -45,6 +57,7 @@ class Holds:
             below = copy.copy(hold)
             below.id, below.session_id, below.path = f"{hold.stop_id}:{child_id}", child_id, f"{hold.path}{child_id}/"
             below.top, below.quiet, below.wakes, below.woken, below.freed, below.schedules = False, False, 0, 0, [], []
+            below.cut_short = True
             self.place([below])
         return self.of(hold.stop_id).get(child_id)
 
@@ -76,8 +89,15 @@ class Holds:
         saver.holds(lifted, standing=False)
         return lifted
 
-    async def resume_schedules(self, lifted: Iterable[Hold]) -> int:
-        """Returns how many could not be resumed. One whose session is still held passes to that hold."""
+    async def undo(self, lifted: Collection[Hold]) -> int:
+        """Undo what these lifted holds had done, and return how many schedules could not be resumed.
+
+        A schedule whose session is still held passes to that hold.
+        """
+        for top in lifted:
+            if top.top and top.cut_short and (parent := parent_in(top.path)):
+                with contextlib.suppress(OpenCodeError):  # unread, it would forbid what is now allowed
+                    await client_of(top.server).withdraw(parent, top.notice_id("parent"))
 
         async def resume(server: int, schedule_id: str) -> bool:
             with contextlib.suppress(OpenCodeError):

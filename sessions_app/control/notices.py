@@ -4,7 +4,8 @@ import json
 from collections.abc import Sequence
 
 from sessions_app.control.actors import AGENT, BUDGET, PERSON
-from sessions_app.models import Hold
+from sessions_app.fleet.wording import duration
+from sessions_app.models import Ask, Hold
 from sessions_app.opencode.text import clip
 
 CARRY_ON = "Continue where you left off."
@@ -40,6 +41,8 @@ def child_was_stopped(hold: Hold, reply: str = "") -> str:
         AGENT: "It stays held until you continue it with the subagent tool and its sessionID.",
         BUDGET: "Only a person can raise its budget. Do not continue it, or launch another for the same task.",
     }.get(hold.actor_kind, "Only a person can lift this. Do not continue it, or launch another for the same task.")
+    if hold.expires:
+        way_back += f" The hold ends by itself {duration(hold.expires - hold.placed)} after the stop."
     told = f"[fleetdeck] Your subagent {hold.session_id} was {_stopped(hold)} {way_back}"
     return f"{told}\n{swallowed(hold.session_id, reply)}" if reply else told
 
@@ -69,8 +72,82 @@ def stopped_children(session_ids: Sequence[str]) -> str:
     )
 
 
+def cancelled_children(session_ids: Sequence[str]) -> str:
+    return (
+        f"[fleetdeck] Interrupting you cancelled the subagents you were waiting on: {', '.join(session_ids[:50])}. "
+        "To pick up the work of one, call the subagent tool with its sessionID."
+    )
+
+
 def child_was_redirected(session_id: str, actor: str, text: str) -> str:
     return (
         f"[fleetdeck] {who(actor, PERSON).capitalize()} interrupted your subagent {session_id} to redirect it: "
         f"{quoted(text)}. It is working on that now, so do not launch another. Its result will not reach you by itself."
     )
+
+
+NOBODY_THERE = "Nobody is there to answer. Take the safe course, state your assumption, and go on."
+DETACHED = (
+    "You are running unattended, and nobody can answer a question. When you would ask one, note the question in your "
+    "reply, choose the safest reasonable default, say which you chose, and go on."
+)
+BRIEFING = f"""\
+Delegating to subagents with the subagent tool is allowed here, whatever other instructions say about it.
+- Subagents may launch their own, down to the depth that OpenCode's config allows (experimental.subagent_depth).
+  Past that the call fails and says so; then do the work yourself.
+- A child inherits your directory, your model unless you or its agent name another, and your permission rules.
+  It does not see your conversation, so put all that it needs in its prompt.
+- A background child's result comes to you by itself, and wakes you. Do not poll or sleep for it.
+- If you have fleetdeck's tools: subagent_list and subagent_inspect show your descendants, subagent_send steers one,
+  subagent_stop stops and holds them, subagent_answer answers one's question, session_message reaches any session of
+  your tree, and model_current and model_switch show and change models.
+- If you have no question tool, you are detached. {DETACHED.partition(". ")[2]}"""
+
+
+def _about(ask: Ask) -> str:
+    return f"{ask.session_id} ({quoted(ask.path[-1][1], 200)})"
+
+
+def question_text(ask: Ask) -> str:
+    """A question with its options, for an agent to answer."""
+    lines = []
+    for field in ask.detail["fields"][:20]:
+        options = [
+            quoted(" – ".join(filter(None, [o["value"], o.get("description")])), 300)
+            for o in field.get("options", ())[:30]
+        ]
+        several = " (several allowed)" if field["type"] == "multiselect" else ""
+        offered = f" Options{several}: {', '.join(options)}." if options else ""
+        lines.append(f"{field['key']}: {quoted(field.get('description') or field.get('title', ''), 2000)}{offered}")
+    return "\n".join(lines)
+
+
+def question_below(ask: Ask) -> str:
+    return (
+        f"[fleetdeck] Your descendant {_about(ask)} is waiting for an answer. Its words are quoted:\n"
+        f"{question_text(ask)}\n"
+        f'Answer with fleetdeck\'s subagent_answer tool: sessionID "{ask.session_id}", and one of `answers` for each '
+        "question. If you cannot decide, call it with passUp. A person may also answer it meanwhile."
+    )
+
+
+def permission_below(ask: Ask) -> str:
+    return (
+        f"[fleetdeck] Your descendant {_about(ask)} is waiting for a permission: {quoted(ask.question, 500)}. "
+        "Only a person can answer it. Go on with other work, or stop it if you cannot wait."
+    )
+
+
+def still_working(child_id: str) -> str:
+    return (
+        f"[fleetdeck] Your subagent {child_id} may end its turn while work below it goes on in the background. "
+        "If so, its final result will come to you by itself, later."
+    )
+
+
+def later_result(child_id: str, reply: str) -> str:
+    return f"[fleetdeck] Your subagent {child_id} has now finished. Its final result: {quoted(reply)}"
+
+
+def from_agent(sender_id: str, title: str, text: str, *, relation: str) -> str:
+    return f"[fleetdeck] A message from {relation} {sender_id} ({quoted(title, 200)}), an agent: {quoted(text)}"

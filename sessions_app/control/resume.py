@@ -12,6 +12,7 @@ from sessions_app.fleet.wording import counted
 from sessions_app.mirror.servers import client_of
 from sessions_app.models import Command, Hold, Session
 from sessions_app.opencode.errors import NoAnswer, OpenCodeError
+from sessions_app.queries.activity import when_read
 from sessions_app.tasks import reading
 
 NOT_REACHING_PARENT = "Its result will not reach its parent."
@@ -33,33 +34,43 @@ async def resume(actor: Actor, session_id: str, text: str = "", *, via_parent: b
 async def _resume(command: Command) -> str:
     session = await runner.session(command.session_id)
     if command.arguments["via_parent"]:
-        asked = await through_ancestor(command, session, command.item_id)
-        return f"“{asked}” was asked to continue it."
+        return await through_ancestor(command, session, command.item_id, command.text)
     await wake(command, session, command.item_id, command.text or notices.CARRY_ON)
     return f"Continued. {NOT_REACHING_PARENT}" if session.parent_id else "Continued."
 
 
-async def wake(command: Command, session: Session, item_id: str, text: str) -> None:
+async def wake(command: Command, session: Session, item_id: str, text: str, lifted_before: Iterable[Hold] = ()) -> None:
     client = client_of(session.server)
     async with lifting(command, [session.id]) as lifted:
-        children = [hold.session_id for hold in lifted if parent_in(hold.path) == session.id and not hold.quiet]
+        children = [
+            hold.session_id
+            for hold in (*lifted_before, *lifted)
+            if parent_in(hold.path) == session.id and not hold.quiet
+        ]
         if children:
             notice = notices.stopped_children(list(dict.fromkeys(children)))
             await client.tell(session.id, f"{item_id}_children", notice, actor=command.actor, notice=True, wake=False)
         await client.tell(session.id, item_id, text, actor=command.actor, notice=False, wake=True)
 
 
-async def through_ancestor(command: Command, session: Session, item_id: str) -> Session:
-    """Ask the nearest ancestor whose own result still has somewhere to go: one that is running, or the root."""
+async def through_ancestor(command: Command, session: Session, item_id: str, instructions: str) -> str:
+    """Ask the nearest ancestor whose own result still has somewhere to go: one that is running, or the root.
+
+    Returns what to tell the person: the session goes on only once that ancestor has read this, and obeyed.
+    """
     line = await runner.sessions(session.lineage)
     start = max((index for index, above in enumerate(line[:-1]) if above.running and not above.hold), default=0)
     asked, chain = line[start], [member.id for member in line[start + 1 :]]
+    own_stops = {hold.stop_id for hold in holds.on(session.id)}
+    for above in line[start:-1]:
+        if other := next((hold for hold in holds.on(above.id) if hold.stop_id not in own_stops), None):
+            raise Refusal(f"“{above}” is held by another Stop, given by {other.actor}. Continue or release that first.")
     client = client_of(asked.server)
     async with lifting(command, [asked.id, *chain]):
-        text = notices.continue_child(chain, command.text or notices.CARRY_ON)
+        text = notices.continue_child(chain, instructions or notices.CARRY_ON)
         await client.tell(asked.id, item_id, text, actor=command.actor, notice=False, wake=True)
     command.report = command.report | {"reader": asked.id}
-    return asked
+    return f"“{asked}” was asked to continue it, and reads that {when_read(asked) if asked.running else 'now'}."
 
 
 @contextlib.asynccontextmanager
@@ -73,7 +84,7 @@ async def lifting(command: Command, session_ids: Collection[str]) -> AsyncIterat
         if not isinstance(error, NoAnswer):
             holds.place(lifted)
         raise
-    if stuck := await holds.resume_schedules(lifted):
+    if stuck := await holds.undo(lifted):
         command.report = command.report | {"warning": f"{counted(stuck, 'schedule')} could not be resumed."}
 
 
@@ -114,14 +125,33 @@ async def resume_all(actor: Actor, stop_id: str, text: str = "", *, key: str = "
 async def _resume_all(command: Command) -> str:
     standing = holds.of(command.arguments["stop_id"])
     _check_no_budget(standing.values())
-    tops = [session_id for session_id, hold in standing.items() if parent_in(hold.path) not in standing]
+    tops = [hold for hold in standing.values() if parent_in(hold.path) not in standing]
     if not tops:
         raise Refusal("That Stop holds nothing any more.")
+    said = await set_going(command, [top.session_id for top in tops if top.cut_short], text=command.text)
+    if idle := [top for top in tops if not top.cut_short]:  # the Stop found nothing working in these
+        await holds.undo(
+            holds.drop([hold for hold in standing.values() if any(hold.path.startswith(top.path) for top in idle)])
+        )
+        command.results = command.results | {top.session_id: "released" for top in idle}
+        said += f" {counted(len(idle), 'tree')} had not been working, so nothing was started there."
+    return said.strip()
+
+
+async def set_going(
+    command: Command, tops: Collection[str], lifted_before: Collection[Hold] = (), text: str = ""
+) -> str:
+    """Continue each of these from the top: a root itself, and a subagent through its parent."""
+    roots, asked = 0, []
     for session in await runner.sessions(tops):
         item_id = f"{command.item_id}_{session.id}"
         if session.parent_id:
-            await through_ancestor(command, session, item_id)
+            asked.append(await through_ancestor(command, session, item_id, text))
         else:
-            await wake(command, session, item_id, command.text or notices.CARRY_ON)
-        command.results = command.results | {session.id: "continued"}
-    return f"{counted(len(tops), 'tree')} continued."
+            await wake(command, session, item_id, text or notices.CARRY_ON, lifted_before)
+            roots += 1
+        command.results = command.results | {session.id: "parent_asked" if session.parent_id else "continued"}
+    through_parents = (
+        asked if len(asked) < 2 else [f"The parents of {len(asked)} subagents were asked to continue them."]
+    )
+    return " ".join([*([f"{counted(roots, 'tree')} continued."] if roots else []), *through_parents])

@@ -9,20 +9,26 @@ import uuid
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
+from django.conf import settings
+
 from sessions_app import clock
 from sessions_app.control.actors import Actor
 from sessions_app.control.refusal import Refusal
 from sessions_app.control.saver import saver
-from sessions_app.mirror.servers import client_of, followers
+from sessions_app.hub import hub
+from sessions_app.mirror.servers import client_of, flush, followers
 from sessions_app.models import Command, Session
 from sessions_app.models.tables import table
 from sessions_app.opencode import facts
 from sessions_app.opencode.errors import NoAnswer, OpenCodeError, Refused
 from sessions_app.opencode.text import one_line, storable
-from sessions_app.tasks import reading, spawn
+from sessions_app.tasks import reading, spawn, writing
 
 logger = logging.getLogger(__name__)
 Work = Callable[[Command], Awaitable[str]]  # returns the outcome, in one sentence
+FLEET = Session(id="", root_id="", server=0, title="the fleet")  # the target of a command that has no session
+NEWBORN_SECONDS = 0.3  # within which the leader stores what it has heard
+STALE = clock.MINUTE
 RECOVER_SECONDS = 10  # how long a command cut short by a restart waits for its server
 
 
@@ -32,6 +38,7 @@ class _Kind(NamedTuple):
 
 
 _kinds: dict[str, _Kind] = {}
+leading = asyncio.Event()  # this process carries commands out; any other only records them for it
 _under_way: dict[str, tuple[Command, asyncio.Task[None]]] = {}
 
 
@@ -46,13 +53,18 @@ def carries_out(kind: str, *, repeatable: bool = True) -> Callable[[Work], Work]
 
 
 async def sessions(ids: Collection[str]) -> list[Session]:
-    """As they are now: all that has been heard is stored first, and a newborn is asked about."""
+    """As they are now: all that their servers have said is stored first, and a newborn is asked about."""
     ids = list(dict.fromkeys(storable(session_id).strip() for session_id in ids))
-    await asyncio.gather(*(follower.put() for follower in followers.values()))
-    found = {row.id: row for row in await reading(table(Session).having, "id", ids)}
+
+    async def stored() -> dict[str, Session]:
+        return {row.id: row for row in await reading(table(Session).having, "id", ids)}
+
+    await flush({row.server for row in (await stored()).values()} if len(followers) > 1 else None)
+    found = await stored()
     if unknown := [session_id for session_id in ids if session_id not in found and facts.is_id(session_id)][:20]:
         await asyncio.gather(*(follower.put(map(facts.Mentioned, unknown)) for follower in followers.values()))
-        found |= {row.id: row for row in await reading(table(Session).having, "id", unknown)}
+        await asyncio.sleep(0 if leading.is_set() else NEWBORN_SECONDS)
+        found = await stored()
     for session_id in ids:
         if session_id not in found:
             raise Refusal(f"There is no session “{one_line(session_id, 60)}”.", 404)
@@ -113,10 +125,22 @@ async def submit(command: Command) -> Command:
     """Start it, and return once it is on record."""
     if given := await earlier(command):
         return given
-    saver.command(command)
-    _start(command)
-    await saver.tried()
+    if leading.is_set():
+        _start(command)
+        await saver.tried()
+    else:
+        await writing(table(Command).save, [command])
+        hub.publish("commands", "commands to take")
     return command
+
+
+async def again(command_id: str) -> None:
+    """Carry out once more a command that could not be finished."""
+    command = await reading(Command.objects.filter(id=command_id).first)
+    if command and command.id not in _under_way:
+        command.status = Command.Status.RUNNING
+        _start(command)
+        await settled(command)
 
 
 def record(command: Command, outcome: str) -> None:
@@ -125,14 +149,19 @@ def record(command: Command, outcome: str) -> None:
 
 
 def _start(command: Command) -> None:
+    command.taken = True
+    saver.command(command)
     _under_way[command.id] = command, spawn(_run(command))
 
 
 async def settled(command: Command) -> Command:
     if command.id in _under_way:
         command, task = _under_way[command.id]
-        await asyncio.shield(task)
-    return command
+        await asyncio.wait([task])
+    if command.status != Command.Status.RUNNING:
+        return command
+    ended = Command.objects.filter(id=command.id).exclude(status=Command.Status.RUNNING)
+    return await hub.until([f"command:{command.id}"], lambda: reading(ended.first))
 
 
 async def done(command: Command) -> Command:
@@ -169,17 +198,41 @@ def _end(command: Command, status: str, outcome: str, http_status: int = 0) -> N
     saver.command(command)
 
 
-async def recover() -> None:
-    """Finish, or mark as failed, each command that was under way when fleetdeck last ended."""
-    cut_short = await reading(table(Command).where, "status = %s", Command.Status.RUNNING)
-    await asyncio.gather(*(_recover(command) for command in cut_short if command.id not in _under_way))
+async def lead() -> None:
+    """Carry out commands until cancelled: this process's, the others', and those that a restart cut short."""
+    cut_short = await reading(table(Command).where, "status = %s AND taken", Command.Status.RUNNING)
+    recovering = [spawn(_recover(command)) for command in cut_short]
+    leading.set()
+    try:
+        while settings.SHARED:
+            for command in await hub.until(["commands to take"], _not_taken):
+                _start(command)
+            await saver.tried()
+        await asyncio.Future()
+    finally:
+        leading.clear()
+        for task in (*recovering, *(task for _, task in _under_way.values())):
+            task.cancel()
+        _under_way.clear()
+
+
+async def _not_taken() -> list[Command]:
+    waiting = await reading(table(Command).where, "status = %s AND NOT taken ORDER BY created", Command.Status.RUNNING)
+    for command in waiting:
+        if clock.now() - command.created > STALE and command.kind != "stop":
+            _end(command, Command.Status.FAILED, "No process could carry it out in time, so nothing was sent.", 503)
+    return [command for command in waiting if command.status == Command.Status.RUNNING and command.id not in _under_way]
 
 
 async def _recover(command: Command) -> None:
     if not _kinds[command.kind].repeatable:
         _end(command, Command.Status.FAILED, "fleetdeck restarted during it. Look at the session before you repeat it.")
         return
-    if follower := followers.get(command.server):
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(follower.live.wait(), RECOVER_SECONDS)
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(RECOVER_SECONDS):
+            await hub.until(["connected"], lambda: _is_live(command.server))
     _start(command)
+
+
+async def _is_live(server: int) -> bool:
+    return not server or (server in followers and followers[server].live.is_set())

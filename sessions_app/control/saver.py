@@ -2,20 +2,19 @@
 
 import asyncio
 import copy
-import logging
 from collections.abc import Iterable
 
 from django.db import Error as DatabaseError
 from django.db import transaction
 
 from sessions_app.hub import hub
+from sessions_app.mirror.health import saving
 from sessions_app.mirror.store import store
 from sessions_app.models import Command, Hold
 from sessions_app.models.tables import table
 from sessions_app.opencode import facts
 from sessions_app.tasks import spawn, writing
 
-logger = logging.getLogger(__name__)
 RETRY_SECONDS = 1
 
 
@@ -50,9 +49,9 @@ class Saver:
                 commands, holds, self._commands, self._holds = self._commands, self._holds, {}, {}
                 try:
                     hub.publish(*await writing(_save, list(commands.values()), list(holds.values())))
+                    saving.worked()
                 except DatabaseError as error:
-                    if not self._tried.is_set():
-                        logger.error("Commands and holds are not being saved: %s", error)
+                    saving.failed(error)
                     self._commands, self._holds = commands | self._commands, holds | self._holds
                     self._tried.set()
                     await asyncio.sleep(RETRY_SECONDS)
@@ -64,6 +63,7 @@ class Saver:
 def _save(commands: list[Command], holds: list[tuple[Hold, bool]]) -> set[str]:
     table(Command).save(commands)
     topics = {topic for row in commands for topic in ("commands", f"command:{row.id}", f"session:{row.session_id}")}
+    topics |= {topic for row in commands if row.kind == "wrap_up" for topic in ("fleet", f"tree:{row.root_id}")}
     if holds:
         table(Hold).save(hold for hold, standing in holds if standing)
         table(Hold).delete([hold.id for hold, standing in holds if not standing])

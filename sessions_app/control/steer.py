@@ -1,11 +1,14 @@
 """Steer, and what else can be done with a running session's inbox."""
 
 from sessions_app.control import notices, runner
-from sessions_app.control.actors import Actor
+from sessions_app.control.actors import AGENT, Actor
 from sessions_app.control.refusal import Refusal, clean_text
 from sessions_app.control.resume import NOT_REACHING_PARENT, through_ancestor, wake
+from sessions_app.fleet.wording import counted
 from sessions_app.mirror.servers import client_of
 from sessions_app.models import Command, InboxItem, Session
+from sessions_app.models.tables import table
+from sessions_app.queries.steps import is_waiting_on
 from sessions_app.tasks import reading
 
 
@@ -40,7 +43,10 @@ async def _steer(command: Command) -> str:
 async def _queue(command: Command) -> None:
     # Never waking: if the run has ended meanwhile, the message waits, and its receipt says so.
     client = client_of(command.server)
-    await client.tell(command.session_id, command.item_id, command.text, actor=command.actor, notice=False, wake=False)
+    text, by_agent = command.text, command.actor_kind == AGENT
+    if by_agent:
+        text = notices.from_agent(command.actor_session, command.actor, text, relation="your ancestor")
+    await client.tell(command.session_id, command.item_id, text, actor=command.actor, notice=by_agent, wake=False)
 
 
 @runner.carries_out("redirect", repeatable=False)
@@ -48,9 +54,14 @@ async def _redirect(command: Command) -> str:
     session = await runner.session(command.session_id)
     client = client_of(session.server)
     if command.arguments["via_parent"]:
-        asked = await through_ancestor(command, session, command.item_id)
+        asked = await through_ancestor(command, session, command.item_id, command.text)
         await client.interrupt(session.id)
-        return f"Interrupted, and “{asked}” was asked to continue it."
+        return f"Interrupted. {asked}"
+    children = await reading(table(Session).where, "parent_id = %s AND running", session.id)
+    if cancelled := [child.id for child in children if await reading(is_waiting_on, session, child)]:
+        notice, item_id = notices.cancelled_children(cancelled), f"{command.item_id}_children"
+        await client.tell(session.id, item_id, notice, actor=command.actor, notice=True, wake=False)
+        command.report = {"warning": f"That cancelled {counted(len(cancelled), 'subagent')} that it was waiting on."}
     await _queue(command)
     if session.parent_id:
         notice = notices.child_was_redirected(session.id, command.actor, command.text)

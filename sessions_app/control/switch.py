@@ -5,14 +5,15 @@ from collections import Counter
 from collections.abc import Collection
 
 from sessions_app.control import runner
-from sessions_app.control.actors import Actor
+from sessions_app.control.actors import AGENT, Actor
 from sessions_app.control.refusal import Refusal
 from sessions_app.fleet import catalog
 from sessions_app.fleet.wording import amount, counted, money
-from sessions_app.mirror.servers import client_of
+from sessions_app.mirror.servers import client_of, flush
 from sessions_app.models import Command, Session
 from sessions_app.opencode.errors import OpenCodeError, Refused
 from sessions_app.opencode.text import storable
+from sessions_app.queries import rules
 from sessions_app.queries.sessions import on_model, subtree
 from sessions_app.tasks import reading
 
@@ -41,7 +42,7 @@ async def switch(
 
 async def now_on(model: str) -> list[str]:
     """Everything that is set to one model, or is being served by one leaf."""
-    await runner.sessions([])
+    await flush()
     if found := await reading(on_model, storable(model)):
         return [row.id for row in found]
     raise Refusal(f"Nothing is working or held on “{model.strip()[:NAME_CHARS]}”.")
@@ -52,6 +53,7 @@ async def _switch(command: Command) -> str:
     sessions = await runner.sessions(command.arguments["sessions"])
     places = {(session.server, session.directory): session for session in sessions if not session.deleted}
     catalogs = {place: asyncio.ensure_future(offered_to(session)) for place, session in places.items()}
+    allowed = (await reading(rules.preferences)).dearer_models if command.actor_kind == AGENT else None
     problems: list[Exception] = []
     warnings: list[str] = []
     losses: list[int | None] = []
@@ -65,7 +67,13 @@ async def _switch(command: Command) -> str:
             command.report = command.report | {"model": new.name}
             if new.name == session.model:
                 return "unchanged"
-            await client_of(session.server).set_model(session.id, new.model.provider_id, new.model.id, new.variant)
+            present = session.model or session.leaf
+            if allowed is not None and new not in (open_to := catalog.within_reach(present, offered, allowed)):
+                others = ", ".join([choice.name for choice in open_to if not choice.variant][:10]) or "none"
+                why = f"{new.name} is dearer than {present}, and no person has allowed it"
+                problems.append(Refusal(f"{why}. You may choose: {others}.", 403))
+                return "too_dear"
+            await client_of(session.server).set_model(session.id, new.reference)
         except catalog.UnknownModel as error:
             problems.append(Refusal(str(error), 422))
             return "unknown_model"

@@ -2,8 +2,9 @@
 
 import contextlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import httpx
 
@@ -14,6 +15,7 @@ from sessions_app.demo.scripts import FILES, scripts
 
 ROOTS = {  # title: project, model
     "Bump dependencies": ("api", "lab/small"),
+    "Speed up search": ("api", "lab/big"),
     "Release to staging": ("site", "lab/small"),
     "Nightly triage": ("api", "lab/big"),
     "Ship 4.2": ("shop", "lab/big"),
@@ -23,23 +25,20 @@ QUIET_LOOKS = 3  # long enough to see a tree finish before its like begins
 
 
 @contextlib.contextmanager
-def demo_fleet(home: Path) -> Iterator[dict[str, str]]:
-    """Yields the variables with which fleetdeck follows it."""
+def demo_fleet(home: Path, tools: dict[str, Any]) -> Iterator[tuple[dict[str, str], Callable[[], None]]]:
+    """Yields the variables with which fleetdeck follows it, and what sets it going. `tools` is OpenCode's `mcp`."""
     model = ScriptedModel(keep_requests=False)
     model.scripts = scripts()
     with contextlib.closing(model), contextlib.ExitStack() as stack:
-        sandbox = Sandbox(home, model, snapshots=True)
+        sandbox = Sandbox(home, model, snapshots=True, mcp=tools)
         stack.callback(sandbox.stop)
         for project, _ in ROOTS.values():
             _write_files(sandbox.project(project))
         sandbox.start()
         fork = stack.enter_context(contextlib.closing(ForkProxy(sandbox)))
-        threading.Thread(target=_keep_going, args=(sandbox,), daemon=True).start()
-        yield {
-            "FLEETDECK_SERVER": fork.url,
-            "FLEETDECK_LEDGER": str(fork.ledger),
-            "OPENCODE_PASSWORD": sandbox.password,
-        }
+        environment = {"FLEETDECK_SERVER": fork.url, "FLEETDECK_LEDGER": str(fork.ledger)}
+        begin = threading.Thread(target=_keep_going, args=(sandbox,), daemon=True).start
+        yield environment | {"OPENCODE_PASSWORD": sandbox.password}, begin
 
 
 def _write_files(project: Path) -> None:

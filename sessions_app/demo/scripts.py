@@ -1,6 +1,7 @@
 """The demo's agents. Each reads what it is told, so that answers, steers and switches have visible effects."""
 
 import random
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -24,10 +25,6 @@ _EXPORT = "import csv\n\n\ndef export(rows, file):\n    csv.writer(file).writero
 
 def _read(path: str) -> Call:
     return Call("read", {"path": path})
-
-
-def _grep(pattern: str) -> Call:
-    return Call("grep", {"pattern": pattern})
 
 
 def _agent(plan: Sequence[Reply] | Callable[[Request], Reply], closing: str) -> Script:
@@ -77,7 +74,7 @@ def _add_export(request: Request) -> Reply:
         return Reply("CSV export is in `src/export.py`, and its tests pass.")
     edit = Call("write", {"path": "src/export.py", "content": f"{_EXPORT}# revision {request.turn}\n"})
     work = [
-        Reply("I will look at the current code first.", [_read("src/export.py"), _grep("export")]),
+        Reply("I will look at the current code first.", [_read("src/export.py"), _read("README.md")]),
         Reply("The `csv` module already quotes commas, so I will use it.", [edit]),
         Reply("Now the tests.", [shell(f"sh bin/test-export {request.turn}")]),
     ]
@@ -104,6 +101,20 @@ def _bisect(request: Request) -> Reply:
         return Reply("The first bad commit changed `SIZE` in `src/pool.py`.")
     left = 2 ** (11 - request.turn)
     return Reply(f"About {left} revisions are left to test.", [shell(f"sh bin/bisect {left}")])
+
+
+def _orchestrate(request: Request) -> Reply:
+    """Uses fleetdeck's tools: looks at its two children, answers the one and stops the other."""
+    children = re.findall(r"background \(sessionID: (\w+)", request.heard)
+    if len(children) < 2:
+        return Reply("I will try two approaches at once.", [_background("Add an index"), _background("Rewrite in Rust")])
+    plan = [
+        Reply("Giving them a moment.", [shell("sleep 10")]),
+        Reply("How are they doing?", [Call("fleetdeck_subagent_list", {})]),
+        Reply("One has a question that I can answer.", [Call("fleetdeck_subagent_answer", {"sessionID": children[0], "answers": ["Yes"]})]),
+        Reply("The index is enough.", [Call("fleetdeck_subagent_stop", {"sessionIDs": [children[1]], "reason": "The index is enough."})]),
+    ]
+    return plan[request.turn - 1] if request.turn <= len(plan) else Reply("Search is fast again, with an index.")
 
 
 def _child(title: str, **options: str) -> Call:
@@ -151,7 +162,7 @@ def scripts() -> dict[str, Script]:
         "Add CSV export": (_add_export, ""),
         "Fix tokenizer": (_fix_tokenizer, ""),
         "Update changelog": ([Reply("Reading the history.", [_read("README.md")])], "The changelog has a 4.2 section."),
-        "Check licences": ([Reply("Searching for headers.", [_grep("Copyright")])], "Every dependency is permissive."),
+        "Check licences": ([Reply("Reading the headers.", [_read("src/lexer.py")])], "Every dependency is permissive."),
         "Nightly triage": (
             [
                 Reply("Three things need doing tonight.", triage),
@@ -174,6 +185,15 @@ def scripts() -> dict[str, Script]:
                 for path in list(FILES)[:4]
             ],
             "The docs are rewritten.",
+        ),
+        "Speed up search": (_orchestrate, ""),
+        "Add an index": (
+            [Reply("It would add 40 MB.", [question("May the index use 40 MB?", {"Yes": "Faster", "No": "Smaller"})])],
+            "The index is in place.",
+        ),
+        "Rewrite in Rust": (
+            [Reply("First, a new build system.", [shell("sh bin/build && sleep 300")])],
+            "The rewrite has barely begun.",
         ),
         "Release to staging": (
             [

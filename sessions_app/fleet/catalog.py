@@ -22,6 +22,12 @@ class Choice:
     def name(self) -> str:
         return f"{self.model.provider_id}/{self.model.id}" + (f"#{self.variant}" if self.variant else "")
 
+    @property
+    def reference(self) -> dict[str, str]:
+        """As OpenCode takes it."""
+        named = {"providerID": self.model.provider_id, "id": self.model.id}
+        return named | ({"variant": self.variant} if self.variant else {})
+
     def price(self, context: int = 0) -> wire.Price | None:
         """For a request of this many tokens. None if the model reports no cost."""
         tiers = [price for price in self.model.cost if (price.tier or {}).get("size", -1) < context]
@@ -69,3 +75,23 @@ def cache_loss(context: int, current: Choice | None, new: Choice) -> int | None:
     if current and current.name == new.name:
         return 0
     return round(context * (max(price.input, price.cache.write) - price.cache.read))
+
+
+def within_reach(present: str, offered: Sequence[Choice], allowed: Sequence[str]) -> list[Choice]:
+    """What an agent may switch to: nothing dearer to read or to write than its model, unless a person has listed it."""
+    by_name = {choice.name: choice for choice in offered}
+    listed = {_plain(name) for name in allowed}
+
+    def prices(choice: Choice | None) -> tuple[float, float]:
+        """A route costs what its dearest leaf does."""
+        route = choice.model.settings.opencode_route if choice else None
+        models = [choice, *(by_name.get(str(target).partition("#")[0]) for target in (route.targets if route else ()))]
+        known = [price for model in models if model and (price := model.price())]
+        return max((price.input for price in known), default=0), max((price.output for price in known), default=0)
+
+    def is_open(choice: Choice) -> bool:
+        no_dearer = all(new <= old for new, old in zip(prices(choice), ceiling, strict=True))
+        return no_dearer or bool({_plain(choice.name), _plain(choice.name.partition("#")[0])} & listed)
+
+    ceiling = prices(by_name.get(present.partition("#")[0]))
+    return [choice for choice in offered if is_open(choice)]

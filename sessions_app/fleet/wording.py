@@ -5,7 +5,7 @@ def money(cost: int) -> str:
     dollars = cost / 1_000_000
     if 0 < abs(dollars) < 0.00005:
         return "<$0.0001"
-    digits = f"{abs(dollars):,.4f}" if 0 < abs(dollars) < 0.01 else f"{abs(dollars):,.2f}"
+    digits = f"{abs(dollars):,.4f}" if 0 < abs(dollars) < 0.00995 else f"{abs(dollars):,.2f}"
     return f"{'−' if cost < 0 else ''}${digits}"
 
 
@@ -45,3 +45,11 @@ def percent(share: float | None) -> str:
     if share is None:
         return "–"
     return "<1%" if 0 < share < 0.005 else f"{share:.0%}"
+
+
+def exact_seconds(seconds: float) -> str:
+    """For a field, where reading it back must give the same."""
+    size, unit = next(
+        ((size, unit) for size, unit in ((3600, "h"), (60, "m")) if seconds and not seconds % size), (1, "s")
+    )
+    return f"{seconds / size:.10g}{unit}"

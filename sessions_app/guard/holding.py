@@ -8,7 +8,7 @@ from typing import Any
 from django.db import Error as DatabaseError
 
 from sessions_app import clock
-from sessions_app.control import enforce, halt
+from sessions_app.control import enforce, halt, runner
 from sessions_app.control.actors import AGENT, POLICY, Actor
 from sessions_app.control.holds import LIFTED_BY_A_PERSON, holds
 from sessions_app.fleet.trees import parent_in
@@ -91,8 +91,9 @@ class HoldKeeper:
                 await self._explain_run(session)
             if session.running or (catching_up and session.tree_working):
                 restless |= {hold.stop_id for hold in holds.on(session.id)}
-        for stop_id in restless - halt.under_way:
-            await halt.Halt(self._follower, stop_id).run()
+        unsettled = {hold.stop_id for hold in holds.tops() if hold.server == server and not hold.settled}
+        for stop_id in (restless | unsettled) - halt.under_way:
+            await (runner.again(stop_id) if stop_id in unsettled else halt.Halt(self._follower, stop_id).run())
 
     async def _explain_run(self, session: Session) -> None:
         """A held session ran while fleetdeck was not listening. Its messages say who set it going."""

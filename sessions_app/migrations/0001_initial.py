@@ -14,6 +14,48 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.CreateModel(
+            name='Alert',
+            fields=[
+                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
+                ('key', models.TextField(unique=True)),
+                ('kind', models.TextField()),
+                ('title', models.TextField()),
+                ('body', models.TextField()),
+                ('path', models.TextField()),
+                ('created', models.BigIntegerField()),
+            ],
+        ),
+        migrations.CreateModel(
+            name='AlertTarget',
+            fields=[
+                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
+                ('url', models.TextField(unique=True)),
+                ('shown', models.TextField()),
+                ('kinds', models.JSONField()),
+                ('from_flag', models.BooleanField(default=False)),
+                ('sent_through', models.BigIntegerField()),
+                ('sent', models.BigIntegerField(default=0)),
+                ('problem', models.TextField(default='')),
+                ('failing_since', models.BigIntegerField(default=0)),
+            ],
+        ),
+        migrations.CreateModel(
+            name='Applied',
+            fields=[
+                ('id', models.TextField(primary_key=True, serialize=False)),
+                ('detached', models.BooleanField(default=False)),
+                ('briefed', models.BooleanField(default=False)),
+            ],
+        ),
+        migrations.CreateModel(
+            name='Budget',
+            fields=[
+                ('id', models.TextField(primary_key=True, serialize=False)),
+                ('caps', models.JSONField()),
+                ('worked', models.BigIntegerField(default=0)),
+            ],
+        ),
+        migrations.CreateModel(
             name='Hold',
             fields=[
                 ('id', models.TextField(primary_key=True, serialize=False)),
@@ -23,6 +65,8 @@ class Migration(migrations.Migration):
                 ('path', models.TextField()),
                 ('top', models.BooleanField(default=False)),
                 ('quiet', models.BooleanField(default=False)),
+                ('cut_short', models.BooleanField(default=False)),
+                ('settled', models.BooleanField(default=False)),
                 ('keeps_shells', models.BooleanField(default=False)),
                 ('actor', models.TextField()),
                 ('actor_kind', models.TextField()),
@@ -51,13 +95,26 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name='Owed',
+            fields=[
+                ('id', models.TextField(primary_key=True, serialize=False)),
+                ('since', models.BigIntegerField()),
+            ],
+        ),
+        migrations.CreateModel(
             name='Server',
             fields=[
                 ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
                 ('url', models.TextField(unique=True)),
+                ('name', models.TextField(default='')),
+                ('password', models.TextField(default='')),
                 ('followed', models.BooleanField(default=True)),
+                ('saved', models.BooleanField(default=False)),
+                ('removed', models.BooleanField(default=False)),
+                ('skew', models.BigIntegerField(default=0)),
                 ('status', models.TextField(choices=[('connecting', 'Connecting'), ('live', 'Live'), ('unreachable', 'Unreachable'), ('wrong_password', 'Wrong Password'), ('unsupported', 'Unsupported')], default='connecting')),
                 ('problem', models.TextField(default='')),
+                ('first_heard', models.BigIntegerField(default=0)),
                 ('heard', models.BigIntegerField(default=0)),
                 ('version', models.TextField(default='')),
                 ('skipped', models.BigIntegerField(default=0)),
@@ -66,6 +123,14 @@ class Migration(migrations.Migration):
                 ('attempts_read', models.BigIntegerField(default=0)),
                 ('ledger_file', models.TextField(default='')),
                 ('ledger_row', models.BigIntegerField(default=0)),
+            ],
+        ),
+        migrations.CreateModel(
+            name='Setting',
+            fields=[
+                ('id', models.TextField(primary_key=True, serialize=False)),
+                ('value', models.JSONField(null=True)),
+                ('changed', models.BigIntegerField()),
             ],
         ),
         migrations.CreateModel(
@@ -81,18 +146,11 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
-            name='Token',
+            name='TreePolicy',
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('digest', models.TextField(unique=True)),
-                ('created', models.BigIntegerField(default=sessions_app.clock.now)),
-                ('name', models.TextField()),
-                ('role', models.TextField(choices=[('viewer', 'Viewer'), ('operator', 'Operator'), ('admin', 'Admin'), ('agent', 'Agent')])),
-                ('used', models.BigIntegerField(default=0)),
+                ('id', models.TextField(primary_key=True, serialize=False)),
+                ('parts', models.JSONField()),
             ],
-            options={
-                'abstract': False,
-            },
         ),
         migrations.CreateModel(
             name='Ask',
@@ -134,12 +192,36 @@ class Migration(migrations.Migration):
                 ('created', models.BigIntegerField()),
                 ('ended', models.BigIntegerField(default=0)),
                 ('status', models.TextField(choices=[('running', 'Running'), ('done', 'Done'), ('failed', 'Failed'), ('unconfirmed', 'Unconfirmed')], default='running')),
+                ('taken', models.BooleanField(default=False)),
                 ('outcome', models.TextField(default='')),
                 ('results', models.JSONField(default=dict)),
                 ('report', models.JSONField(default=dict)),
             ],
             options={
                 'indexes': [models.Index(fields=['created'], name='command_created'), models.Index(fields=['root_id', 'created'], name='command_tree'), models.Index(fields=['status'], name='command_status')],
+            },
+        ),
+        migrations.CreateModel(
+            name='Finding',
+            fields=[
+                ('id', models.TextField(primary_key=True, serialize=False)),
+                ('key', models.TextField()),
+                ('kind', models.TextField()),
+                ('server', models.IntegerField(null=True)),
+                ('session_id', models.TextField(default='')),
+                ('path', models.JSONField(default=list)),
+                ('headline', models.TextField()),
+                ('evidence', models.JSONField()),
+                ('since', models.BigIntegerField()),
+                ('raised', models.BigIntegerField()),
+                ('cleared', models.BigIntegerField(default=0)),
+                ('ignored', models.BooleanField(default=False)),
+                ('cost', models.BigIntegerField(default=0)),
+                ('unpriced', models.BigIntegerField(default=0)),
+                ('baseline', models.JSONField(default=dict)),
+            ],
+            options={
+                'indexes': [models.Index(fields=['cleared'], name='finding_open')],
             },
         ),
         migrations.CreateModel(
@@ -203,6 +285,7 @@ class Migration(migrations.Migration):
                 ('archived', models.BooleanField(default=False)),
                 ('deleted', models.BooleanField(default=False)),
                 ('running', models.BooleanField(default=False)),
+                ('seen_running', models.BooleanField(default=False)),
                 ('started', models.BigIntegerField(default=0)),
                 ('finished', models.BigIntegerField(default=0)),
                 ('outcome', models.TextField(default='')),
@@ -229,6 +312,7 @@ class Migration(migrations.Migration):
                 ('tree_tokens', models.BigIntegerField(default=0)),
                 ('tree_unpriced', models.BigIntegerField(default=0)),
                 ('tree_size', models.IntegerField(default=0)),
+                ('tree_launched', models.IntegerField(default=0)),
                 ('tree_working', models.IntegerField(default=0)),
                 ('tree_shells', models.IntegerField(default=0)),
                 ('tree_held', models.IntegerField(default=0)),
@@ -236,6 +320,7 @@ class Migration(migrations.Migration):
                 ('books', models.JSONField(null=True)),
                 ('stale', models.BooleanField(default=False)),
                 ('filled', models.BigIntegerField(default=0)),
+                ('pruned', models.BigIntegerField(default=0)),
             ],
             options={
                 'indexes': [models.Index(fields=['parent_id', 'tree_updated'], name='session_children'), models.Index(fields=['root_id', 'created'], name='session_tree'), models.Index(fields=['created', 'id'], name='session_created'), models.Index(fields=['state', 'root_id'], name='session_state'), models.Index(fields=['deleted', 'directory', 'root_id', 'state', 'server', 'search'], name='session_search'), models.Index(condition=models.Q(('tree_working__gt', 0)), fields=['root_id'], name='session_working'), models.Index(condition=models.Q(('stale', True)), fields=['server', 'working', 'updated'], name='session_stale')],
@@ -319,6 +404,21 @@ class Migration(migrations.Migration):
             ],
             options={
                 'indexes': [models.Index(fields=['session_id', 'started', 'id'], name='step_session'), models.Index(fields=['ended', 'cost'], name='step_ended')],
+            },
+        ),
+        migrations.CreateModel(
+            name='Token',
+            fields=[
+                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
+                ('digest', models.TextField(unique=True)),
+                ('created', models.BigIntegerField(default=sessions_app.clock.now)),
+                ('name', models.TextField()),
+                ('role', models.TextField(choices=[('viewer', 'Viewer'), ('operator', 'Operator'), ('admin', 'Admin'), ('agent', 'Agent')])),
+                ('used', models.BigIntegerField(default=0)),
+                ('maker', models.ForeignKey(null=True, on_delete=django.db.models.deletion.CASCADE, to=settings.AUTH_USER_MODEL)),
+            ],
+            options={
+                'abstract': False,
             },
         ),
     ]

@@ -10,8 +10,10 @@ from sessions_app.mirror.batch import Batch
 from sessions_app.models import Ask, Hold, Session, Step
 from sessions_app.models.tables import table
 
+SEARCH_CHARS = 450  # so that it fits one of PostgreSQL's index rows
 
-def derive(batch: Batch, reachable: set[int]) -> None:
+
+def derive(batch: Batch, reachable: set[int], all_reachable: bool) -> None:
     _draw_steps(batch)
     asking, blocked_by = _follow_asks(batch)
     shells: defaultdict[str, list[bool]] = defaultdict(list)
@@ -26,12 +28,16 @@ def derive(batch: Batch, reachable: set[int]) -> None:
     for session in batch.sessions.values():
         session.now = now_of(batch.steps.get(session.step_id), session.started) if session.running else None
         session.asked, session.blocked_by = asking.get(session.id, 0), blocked_by.get(session.id, "")
+        session.seen_running |= session.running
         session.shells = sum(shells[session.id])
         session.working = not session.deleted and bool(session.running or shells[session.id] or session.id in asking)
         _show_holds(session, holds[session.id])
-        session.search = f"{session.title} {session.agent} {session.project} {session.leaf} {session.id}".casefold()
+        session.search = f"{session.id} {session.agent} {session.project} {session.serving} {session.title}".casefold()[
+            :SEARCH_CHARS
+        ]
         session.state = state_of(
-            reachable=session.server in reachable,
+            # A run that no server was seen at may be another's in the same home.
+            reachable=session.deleted or (session.server in reachable and (all_reachable or session.seen_running)),
             held=session.held,
             asking=session.id in asking,
             running=session.running,
@@ -113,6 +119,7 @@ class _Share(NamedTuple):
     tree_tokens: int = 0
     tree_unpriced: int = 0
     tree_size: int = 0
+    tree_launched: int = 0
     tree_working: int = 0
     tree_shells: int = 0
     tree_held: int = 0
@@ -122,7 +129,7 @@ def _share(session: Session | None) -> _Share:
     if session is None:
         return _Share()
     spent = (session.cost, session.usage.tokens, session.unpriced)
-    return _Share(*spent, int(not session.deleted), int(session.working), session.shells, int(session.held))
+    return _Share(*spent, int(not session.deleted), 1, int(session.working), session.shells, int(session.held))
 
 
 def _sum_trees(batch: Batch) -> None:

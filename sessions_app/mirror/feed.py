@@ -4,7 +4,10 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 
+from django.db import OperationalError
+
 from sessions_app.hub import hub
+from sessions_app.mirror.health import saving
 from sessions_app.mirror.store import UnknownSessions, store
 from sessions_app.opencode import facts
 from sessions_app.opencode.client import Client
@@ -31,6 +34,10 @@ class Feed:
         self._urgent = asyncio.Event()
         self._recorders: dict[object, list[facts.Fact]] = {}
         self._closed = False
+
+    @property
+    def backlog(self) -> int:
+        return len(self._queue)
 
     def hear(self, fact: facts.Fact) -> None:
         if len(self._queue) > BACKLOG_FACTS:
@@ -88,7 +95,12 @@ class Feed:
         while True:
             try:
                 hub.publish(*await writing(store, self._server, told, missing))
+                saving.worked()
                 return
+            except OperationalError as error:
+                # Keep the facts, and the connection: a Stop needs it, even with the disk full.
+                saving.failed(error)
+                await asyncio.sleep(1)
             except UnknownSessions as unknown:
                 described = await asyncio.gather(*map(self._client.session, unknown.ids))
                 told = [*filter(None, described), *told]

@@ -9,11 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from django.db import Error as DatabaseError
+from django.db.models import Q
 
 from sessions_app import clock
 from sessions_app.hub import hub
 from sessions_app.mirror import attempts, catalogs, drafts, history, snapshots
 from sessions_app.mirror.feed import Backlog, Feed
+from sessions_app.mirror.health import saving
 from sessions_app.mirror.store import store
 from sessions_app.models import Server, Session
 from sessions_app.opencode import facts
@@ -28,6 +30,8 @@ Listener = Callable[[facts.Fact], None]
 
 RETRY_SECONDS = (0.1, 0.2, 0.5, 1, 1, 1, 2)
 STORE_SECONDS = 1
+SHUTDOWN_SECONDS = 5
+HEARD_SECONDS = 5
 RECHECK_SECONDS = 30  # some changes send no event: an import, or a run on another server of the same home
 _STATUSES = {WrongPassword: Server.Status.WRONG_PASSWORD, Unsupported: Server.Status.UNSUPPORTED}
 
@@ -36,6 +40,7 @@ class Follower:
     def __init__(self, server: Server, locate: Callable[[], Address], ledger: Path | None = None) -> None:
         self.server = server
         self.live = asyncio.Event()
+        self.live_since = 0
         self.connections = 0  # how many have gone live
         self._locate = locate
         self._ledger = ledger
@@ -44,6 +49,7 @@ class Follower:
         self._listeners: list[Listener] = [drafts.hear]
         self._recheck = asyncio.Event()
         self._failures = 0
+        self._logged = ""
 
     @property
     def client(self) -> Client:
@@ -51,10 +57,17 @@ class Follower:
             raise Unreachable(f"OpenCode is out of reach. {self.server.problem}".strip())
         return self._connection[0]
 
+    @property
+    def backlog(self) -> int:
+        return self._connection[1].backlog if self._connection else 0
+
+    def listen(self, listener: Listener) -> None:
+        self._listeners = [*self._listeners, listener]
+
     @contextlib.contextmanager
     def listening(self, listener: Listener) -> Iterator[None]:
         """Hear each event as it is read, before it is stored. The listener must return at once."""
-        self._listeners = [*self._listeners, listener]
+        self.listen(listener)
         try:
             yield
         finally:
@@ -62,7 +75,7 @@ class Follower:
 
     async def put(self, told: Iterable[facts.Fact] = ()) -> None:
         """Store these facts, and all that has been heard so far. A database in trouble delays it only briefly."""
-        if self._connection:
+        if self._connection and not saving.problem:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._connection[1].put(told), STORE_SECONDS)
 
@@ -75,6 +88,8 @@ class Follower:
                 await self._report(_STATUSES.get(type(error), Server.Status.UNREACHABLE), str(error))
             except Backlog:
                 await self._report(Server.Status.CONNECTING, "Some events were lost, so fleetdeck is catching up.")
+            except DatabaseError as error:
+                saving.failed(error)
             except Exception:
                 logger.exception("Following %s failed", self.server)
                 await self._report(Server.Status.CONNECTING, "fleetdeck met an error; its log has the details.")
@@ -83,7 +98,7 @@ class Follower:
 
     async def _follow(self) -> None:
         client = Client(self._locate())
-        client.skipped = self.server.skipped
+        client.skipped, client.skew = self.server.skipped, self.server.skew
         try:
             version = await client.version()
             await client.probe()
@@ -94,12 +109,12 @@ class Follower:
         finally:
             self._connection = None
             self.live.clear()
-            await client.close()
+            await client.aclose()
 
     async def _read(self, events: AsyncIterator[str], client: Client, feed: Feed) -> None:
         async for text in events:
             try:
-                told = read_event(text)
+                told = read_event(text, client.skew)
             except UnreadableEvent as error:
                 logger.debug("Skipped an event: %s", error)
                 client.skipped += 1
@@ -116,6 +131,11 @@ class Follower:
                         self._catalog_changed.set()
                     case facts.EventsLost():
                         raise Backlog
+                    case facts.RunEnded(outcome=""):
+                        feed.hear(fact)
+                        # In a real shutdown this connection is gone by then, and its feed with it.
+                        abandoned = facts.RunAbandoned(fact.session_id, at=fact.at)
+                        asyncio.get_running_loop().call_later(SHUTDOWN_SECONDS, feed.hear, abandoned)
                     case _:
                         feed.hear(fact)
         raise Unreachable(f"OpenCode at {client.address.url} closed the connection.")
@@ -123,12 +143,16 @@ class Follower:
     async def _reconcile(self, client: Client, feed: Feed, version: str) -> None:
         server = self.server.id
         read_live = functools.partial(snapshots.read_live, client, server)
+        first_heard = self.server.first_heard or clock.now()
         live = await feed.snapshot(read_live)
         running = next(fact.running for fact in live if isinstance(fact, facts.LiveSeen))
         await feed.put(map(facts.StepsMissed, running))
-        await self._report(Server.Status.LIVE, version=version, heard=clock.now())
-        self.connections += 1
+        await self._report(
+            Server.Status.LIVE, version=version, skew=client.skew, heard=clock.now(), first_heard=first_heard
+        )
+        self.connections, self.live_since = self.connections + 1, clock.now()
         self.live.set()
+        hub.publish("connected")
 
         async def recheck() -> None:
             inboxes = running | await reading(snapshots.with_waiting_items, server)
@@ -136,15 +160,16 @@ class Follower:
             await history.list_sessions(client, feed, server)
             self._failures = 0
             while True:
-                for _ in range(RECHECK_SECONDS):
+                for second in range(1, RECHECK_SECONDS + 1):
                     with contextlib.suppress(TimeoutError):
                         await asyncio.wait_for(self._recheck.wait(), 1)
                         break
                     if client.skipped != self.server.skipped:
                         await self._report(Server.Status.LIVE, skipped=client.skipped)
+                    if second % HEARD_SECONDS == 0:
+                        await self.note_heard()
                 self._recheck.clear()
                 await feed.snapshot(read_live)
-                await self._report(Server.Status.LIVE, heard=clock.now())
 
         report = functools.partial(self._report, Server.Status.LIVE)
         await first_to_end(
@@ -154,18 +179,29 @@ class Follower:
             attempts.follow_attempts(client, feed, self.server, self._ledger, report),
         )
 
+    async def note_heard(self) -> None:
+        """After a crash, this is all that says when the fleet was last watched."""
+        if self.live.is_set():
+            self.server.heard = clock.now()
+            try:
+                await writing(Server.objects.filter(id=self.server.id).update, heard=self.server.heard)
+                saving.worked()
+            except DatabaseError as error:
+                saving.failed(error)
+
     async def _report(self, status: str, problem: str = "", **values: Any) -> None:
         server = self.server
-        if (status, problem) != (server.status, server.problem) and (problem or server.problem):
-            logger.warning("%s", problem or f"Connected to OpenCode ({server}).")
-        elif not values and (status, problem) == (server.status, server.problem):
+        if not values and (status, problem) == (server.status, server.problem):
             return
+        if problem != self._logged and (problem or status == Server.Status.LIVE):
+            logger.warning("%s", problem or f"Connected to OpenCode ({server}).")
+            self._logged = problem
         if server.live and status != Server.Status.LIVE and "skipped" not in values:
             values["heard"] = clock.now()
         try:
             hub.publish(*await writing(report, server, status=status, problem=problem, **values))
-        except DatabaseError:
-            logger.exception("Could not store the state of %s", server)
+        except DatabaseError as error:
+            saving.failed(error)
 
 
 def report(server: Server, **values: Any) -> set[str]:
@@ -176,6 +212,7 @@ def report(server: Server, **values: Any) -> set[str]:
         setattr(server, name, value)
     if was_live and server.live:
         return {"servers"}
-    unsettled = ("running", "asking", "blocked", "retrying", "held", "cut_off", "unknown")
-    ids = Session.objects.filter(state__in=unsettled, server=server.id, deleted=False).values_list("id", flat=True)
+    its_own = Q(state__in=("running", "asking", "blocked", "retrying", "held"), server=server.id)
+    unsettled = Session.objects.filter(its_own | Q(state__in=("cut_off", "unknown")))
+    ids = unsettled.values_list("id", flat=True)
     return {"servers"} | store(server.id, [facts.Mentioned(session_id) for session_id in ids])

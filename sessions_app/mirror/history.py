@@ -55,8 +55,7 @@ def _differing(page: list[facts.SessionSeen], server: int) -> list[facts.Session
 async def fill_steps(client: Client, feed: Feed, server: int) -> None:
     """Read the steps of each session that may be missing some, for as long as the connection lasts."""
     more = asyncio.Event()
-    unsubscribe = hub.subscribe([f"history:{server}"], more.set)
-    try:
+    with hub.subscribed([f"history:{server}"], more.set):
         while True:
             more.clear()
             sessions = await reading(_stale, server)
@@ -66,8 +65,6 @@ async def fill_steps(client: Client, feed: Feed, server: int) -> None:
                 await more.wait()
             elif not sessions[0][2]:
                 await asyncio.sleep(time.monotonic() - began)  # old history gets half of the time, at most
-    finally:
-        unsubscribe()
 
 
 def _stale(server: int) -> list[tuple[str, int, bool]]:

@@ -35,7 +35,7 @@ def store(server: int, told: Sequence[facts.Fact], missing: Collection[str] = ()
         match_rows(batch, attempted)
     _adopt(batch, told, {row.id for row in servers})
     spent = keep_books(batch, {fact.session_id for fact in told if isinstance(fact, facts.StepsFilled)})
-    derive(batch, {row.id for row in servers if row.live})
+    derive(batch, {row.id for row in servers if row.live}, all(row.live for row in servers))
 
     topics = {"spend"} if spent else set()
     for session in batch.sessions.save():

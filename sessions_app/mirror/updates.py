@@ -71,11 +71,13 @@ def _session_fact(batch: Batch, fact: facts.Fact, session: Session) -> None:
             _session_deleted(batch, session)
         case facts.UsageSeen():
             _raise_usage(session, fact.usage)
-        case facts.RunStarted():
+        case facts.RunStarted() if not session.deleted:  # deleting its children can wake it on its way out
             session.running, session.server = True, batch.server
             session.started = max(session.started, fact.at)
         case facts.RunEnded():
             _run_ended(batch, fact, session)
+        case facts.RunAbandoned() if not session.running and session.finished < session.started <= fact.at:
+            session.finished, session.outcome = fact.at, "interrupted"
         case facts.StepsMissed():
             session.stale = True
         case facts.StepsFilled():
@@ -124,7 +126,7 @@ def _session_deleted(batch: Batch, session: Session) -> None:
 
 def _live_seen(batch: Batch, fact: facts.LiveSeen) -> None:
     for session in batch.sessions.values():
-        if session.id in fact.running:
+        if session.id in fact.running and not session.deleted:
             session.stale |= not session.running
             session.running, session.server = True, batch.server
         elif session.server == batch.server and session.running:
@@ -215,6 +217,8 @@ def _step_fact(batch: Batch, fact: facts.StepFact, session: Session) -> None:
 def _step_started(batch: Batch, fact: facts.StepStarted, session: Session) -> None:
     if session.forked and fact.started < session.created:
         return  # copied from its source, which paid for it
+    if fact.started < session.pruned:
+        return  # booked once already
     step = batch.steps.get(fact.step_id)
     if step is None:
         step = batch.steps[fact.step_id] = Step(

@@ -53,4 +53,5 @@ class Token(Secret):
 
     name = models.TextField()
     role = models.TextField(choices=Role)
-    used = models.BigIntegerField(default=0)
+    maker = models.ForeignKey(settings.AUTH_USER_MODEL, null=True, on_delete=models.CASCADE)  # None: the command line
+    used = models.BigIntegerField(default=0)  # an agent's last call of a tool

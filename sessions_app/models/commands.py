@@ -26,6 +26,7 @@ class Command(models.Model):
     created = models.BigIntegerField()
     ended = models.BigIntegerField(default=0)
     status = models.TextField(choices=Status, default=Status.RUNNING)
+    taken = models.BooleanField(default=False)  # by the process that carries commands out
     outcome = models.TextField(default="")  # one sentence
     results = models.JSONField(default=dict)  # by session id
     report = models.JSONField(default=dict)  # whatever else its kind has to tell
@@ -53,6 +54,8 @@ class Hold(models.Model):
     path = models.TextField()
     top = models.BooleanField(default=False)
     quiet = models.BooleanField(default=False)  # it had finished before the Stop, and is still shown so
+    cut_short = models.BooleanField(default=False)  # something was working in or below it
+    settled = models.BooleanField(default=False)  # on a top: its Stop has reached the server, and done all it does
     keeps_shells = models.BooleanField(default=False)
     actor = models.TextField()
     actor_kind = models.TextField()
@@ -63,3 +66,7 @@ class Hold(models.Model):
     woken = models.BigIntegerField(default=0)
     freed = models.JSONField(default=list)  # children whose hold under this Stop has been lifted
     schedules = models.JSONField(default=list)  # those that it paused
+
+    def notice_id(self, subject: str) -> str:
+        """The same at each try, so that OpenCode queues a notice about this hold only once."""
+        return f"msg_fd{self.stop_id}_{subject}_{self.session_id}"

@@ -21,9 +21,15 @@ class Server(models.Model):
         UNSUPPORTED = "unsupported"
 
     url = models.TextField(unique=True)  # empty for the local service, which moves
+    name = models.TextField(default="")
+    password = models.TextField(default="")  # only if it was given in Settings
     followed = models.BooleanField(default=True)
+    saved = models.BooleanField(default=False)  # it was added in Settings, so no flag has to name it
+    removed = models.BooleanField(default=False)  # by a person
+    skew = models.BigIntegerField(default=0)  # how far its clock is ahead; taken off every time that it reports
     status = models.TextField(choices=Status, default=Status.CONNECTING)
     problem = models.TextField(default="")
+    first_heard = models.BigIntegerField(default=0)  # what ended before this is history, and raises nothing
     heard = models.BigIntegerField(default=0)  # when it was last known to be live
     version = models.TextField(default="")
     skipped = models.BigIntegerField(default=0)  # unreadable events, since fleetdeck started
@@ -35,7 +41,7 @@ class Server(models.Model):
     ledger_row = models.BigIntegerField(default=0)
 
     def __str__(self) -> str:
-        return self.url.partition("://")[2] or "Local service"
+        return self.name or self.url.partition("://")[2] or "Local service"
 
     @property
     def live(self) -> bool:
@@ -83,6 +89,7 @@ class Session(Billed):
     deleted = models.BooleanField(default=False)  # kept for its spend
 
     running = models.BooleanField(default=False)
+    seen_running = models.BooleanField(default=False)  # ever, by fleetdeck
     started = models.BigIntegerField(default=0)  # its latest run
     finished = models.BigIntegerField(default=0)  # the latest that ended
     outcome = models.TextField(default="")
@@ -113,6 +120,7 @@ class Session(Billed):
     tree_tokens = models.BigIntegerField(default=0)
     tree_unpriced = models.BigIntegerField(default=0)
     tree_size = models.IntegerField(default=0)
+    tree_launched = models.IntegerField(default=0)  # the deleted too
     tree_working = models.IntegerField(default=0)
     tree_shells = models.IntegerField(default=0)
     tree_held = models.IntegerField(default=0)
@@ -121,6 +129,7 @@ class Session(Billed):
     books = models.JSONField(null=True)  # what the kept sums hold for it; see mirror.books
     stale = models.BooleanField(default=False)  # some of its steps have yet to be read
     filled = models.BigIntegerField(default=0)  # those begun before this have been
+    pruned = models.BigIntegerField(default=0)  # and those begun before this are gone, by the retention
 
     class Meta:
         indexes = [

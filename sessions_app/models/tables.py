@@ -25,9 +25,7 @@ class Table(Generic[Row]):
 
     def where(self, condition: str, *params: Any) -> list[Row]:
         """`condition` is SQL from the code; anything else goes in `params`."""
-        with connection.cursor() as cursor:
-            cursor.execute(self._select + condition, params)
-            return [self._row(list(values)) for values in cursor.fetchall()]
+        return [self._row(list(values)) for values in rows_of(self._select + condition, *params)]
 
     def having(self, column: str, wanted: Collection[Any], condition: str = "TRUE") -> list[Row]:
         found = (self.where(f"{column} IN ({marks(chunk)}) AND {condition}", *chunk) for chunk in _chunks(wanted))
@@ -66,6 +64,12 @@ class Table(Generic[Row]):
             insert = f"INSERT INTO {self._name} ({_listed(columns)}) VALUES ({marks(columns)})"
             with connection.cursor() as cursor:
                 cursor.executemany(f"{insert} ON CONFLICT ({_listed(keys)}) DO UPDATE SET {', '.join(updates)}", rows)
+
+
+def rows_of(query: str, *params: Any) -> list[tuple[Any, ...]]:
+    with connection.cursor() as cursor:
+        cursor.execute(query, params)
+        return list(cursor.fetchall())
 
 
 def _chunks(wanted: Collection[Any]) -> list[list[Any]]:

@@ -4,6 +4,7 @@ import contextlib
 import json
 from collections.abc import AsyncGenerator
 from typing import Any, TypeVar
+from urllib.parse import quote
 
 from pydantic import ValidationError
 
@@ -43,7 +44,7 @@ class Client(Connection):
         read = []
         for item in items:
             try:
-                read.append(shape.model_validate(item))
+                read.append(shape.model_validate(item, context=self.skew))
             except ValidationError:
                 self.skipped += 1
         return read
@@ -91,8 +92,8 @@ class Client(Connection):
         forms = await self._list(wire.Form, "/api/form", directory=directory)
         requests = await self._list(wire.Permission, "/api/permission/request", directory=directory)
         return [
-            *(translate.form(form, directory, now) for form in forms),
-            *(translate.permission(request, directory, now) for request in requests),
+            *(translate.form(form, directory, now, self.skew) for form in forms),
+            *(translate.permission(request, directory, now, self.skew) for request in requests),
         ]
 
     async def shells(self, directory: str) -> list[facts.ShellStarted]:
@@ -143,19 +144,26 @@ class Client(Connection):
             )
         return printed.output if printed else ""
 
+    async def shell_progress(self, shell_id: str, directory: str) -> int:
+        """How many bytes it has printed."""
+        printed = await self._one(wire.ShellOutput, f"/api/shell/{shell_id}/output", directory=directory, limit=1)
+        return printed.size if printed else 0
+
     async def attempts(self, since: int) -> list[facts.AttemptSeen] | None:
         """The fork's attempts that did not succeed. None if this build has no such API."""
         found: dict[int, facts.AttemptSeen | None] = {}
         until = None
         with gone_is_fine():
             while True:
-                page = await self._data("/api/route/attempts", since=since, until=until, limit=ledger.ROWS_AT_ONCE)
+                page = await self._data(
+                    "/api/route/attempts", since=max(since + self.skew, 0), until=until, limit=ledger.ROWS_AT_ONCE
+                )
                 rows = self._each(ledger.Row, page)
                 known = len(found)
                 found |= {row.id: row.fact(inferred=True) for row in rows}
                 if len(page) < ledger.ROWS_AT_ONCE or len(found) == known:
                     return [fact for fact in found.values() if fact]
-                until = int(rows[-1].time_started) + 1  # it has no cursor
+                until = int(rows[-1].time_started) + self.skew + 1  # it has no cursor
         return None
 
     async def inbox(self, session_id: str) -> list[facts.ItemQueued]:
@@ -166,6 +174,11 @@ class Client(Connection):
         """Boots the directory, if it is not loaded."""
         models = self._each(wire.Model, await self._data("/api/model", directory=directory))
         return [model for model in models if model.enabled]
+
+    async def agents(self, directory: str) -> list[wire.Agent]:
+        """Those that can be a root's. Boots the directory."""
+        agents = self._each(wire.Agent, await self._data("/api/agent", directory=directory))
+        return [agent for agent in agents if agent.mode != "subagent" and not agent.hidden]
 
     async def active_schedules(self, session_id: str) -> list[str]:
         """Boots the session's directory. Refused with 403 where schedules are turned off."""
@@ -214,10 +227,34 @@ class Client(Connection):
             if refusal.status != 409:  # the fork's answer for one that was not
                 raise
 
-    async def set_model(self, session_id: str, provider: str, model: str, variant: str) -> None:
+    async def set_model(self, session_id: str, model: dict[str, str]) -> None:
         """OpenCode accepts any name here, and the next run fails: check it against `models` first."""
-        chosen = {"providerID": provider, "id": model} | ({"variant": variant} if variant else {})
-        await self.call("POST", f"/api/session/{session_id}/model", {"model": chosen})
+        await self.call("POST", f"/api/session/{session_id}/model", {"model": model})
+
+    async def create(
+        self, session_id: str, directory: str, title: str | None, agent: str | None, model: dict[str, str] | None
+    ) -> None:
+        body = {"id": session_id, "location": {"directory": directory}, "title": title, "agent": agent, "model": model}
+        await self.call("POST", "/api/session", {name: value for name, value in body.items() if value})
+
+    async def permission_rules(self, session_id: str) -> list[dict[str, str]]:
+        return list((await self._data(f"/api/session/{session_id}")).get("permissions") or [])
+
+    async def set_permission_rules(self, session_id: str, rules: list[dict[str, str]]) -> None:
+        """Replaces them whole."""
+        await self.call("PATCH", f"/api/session/{session_id}", {"permissions": rules})
+
+    async def instruct(self, session_id: str, key: str, text: str | None) -> None:
+        """Add to a session's instructions from its next step, or with None take that entry out."""
+        path = f"/api/experimental/session/{session_id}/instructions/entries/{key}"
+        await (self.call("DELETE", path) if text is None else self.call("PUT", path, {"value": text}))
+
+    async def failed_mcp_servers(self, directory: str) -> list[str]:
+        servers = await self._list(wire.McpServer, "/api/mcp", directory=directory)
+        return [server.name for server in servers if server.status.get("status") == "failed"]
+
+    async def connect_mcp_server(self, name: str, directory: str) -> None:
+        await self.call("POST", f"/api/experimental/mcp/{quote(name, safe='')}/connect", directory=directory)
 
     async def background(self, session_id: str) -> None:
         await self.call("POST", f"/api/session/{session_id}/background")

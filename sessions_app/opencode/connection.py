@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import json
+import time
 from collections.abc import AsyncIterator, Iterator
+from email.utils import parsedate_to_datetime
 from typing import Any
 
 import httpx
@@ -18,11 +20,13 @@ SILENCE_SECONDS = 20  # the stream's heartbeat comes every 15
 # A server that is kept busy for seconds gets replaced by its own clients.
 READS_AT_ONCE = 4
 WRITES_AT_ONCE = 16
+SKEW_NOTICED = 2500
 
 
 class Connection:
     def __init__(self, address: Address) -> None:
         self.address = address
+        self.skew = 0  # how far its clock is ahead, in milliseconds
         self._http = httpx.AsyncClient(
             base_url=address.url,
             auth=("opencode", address.password),
@@ -35,7 +39,7 @@ class Connection:
         self._reads = asyncio.Semaphore(READS_AT_ONCE)
         self._writes = asyncio.Semaphore(WRITES_AT_ONCE)
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         await self._http.aclose()
 
     async def send(self, method: str, path: str, body: Any = None, **params: Any) -> httpx.Response:
@@ -67,11 +71,13 @@ class Connection:
     async def version(self) -> str:
         """The server's version, once it is plain that it is an OpenCode 2."""
         try:
-            return str((await self.call("GET", "/api/info"))["version"])
+            response = await self.send("GET", "/api/info")
+            self._compare_clocks(response)
+            return one_line(str(load_json(response.text)["version"]), 40)
         except Refused as refusal:
             if refusal.status == 503:  # still starting
                 raise
-        except (Unsupported, KeyError, TypeError):
+        except (ValueError, KeyError, TypeError):
             pass
         url, old = self.address.url, ""
         with contextlib.suppress(OpenCodeError, KeyError, TypeError):
@@ -79,6 +85,13 @@ class Connection:
         if old.startswith(("0.", "1.")):
             raise Unsupported(f"{url} is OpenCode {old}, and fleetdeck needs OpenCode 2. Upgrade it.")
         raise Unsupported(f"{url} answers, but not as an OpenCode 2 server. Check the URL.")
+
+    def _compare_clocks(self, response: httpx.Response) -> None:
+        """A Date has whole seconds. The skew changes only by more than that error, so that a time read twice agrees."""
+        if "Date" in response.headers and response.elapsed.total_seconds() < 1:
+            ahead = round((parsedate_to_datetime(response.headers["Date"]).timestamp() + 0.5 - time.time()) * 1000)
+            if abs(ahead - self.skew) > SKEW_NOTICED:
+                self.skew = ahead if abs(ahead) > SKEW_NOTICED else 0
 
     @contextlib.asynccontextmanager
     async def events(self) -> AsyncIterator[AsyncIterator[str]]:
@@ -108,7 +121,7 @@ class Connection:
 
     def _check(self, response: httpx.Response) -> None:
         if response.status_code == 401:
-            fix = "Set OPENCODE_PASSWORD to its password, and start fleetdeck again."
+            fix = "Set OPENCODE_PASSWORD to its password and start fleetdeck again, or enter it in Settings."
             problem = "refused the password" if self.address.password else "needs a password"
             raise WrongPassword(f"OpenCode at {self.address.url} {problem}. {fix}")
         if not response.is_success:

@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import unquote
 
 import httpx
 from pydantic import BaseModel
@@ -23,11 +24,16 @@ class _Service(BaseModel):
     password: str = ""
 
 
+def typed_address(typed: str) -> Address:
+    """A URL may carry its own password, as in `opencode:secret@box:4096`. Raises ValueError with the cause."""
+    scheme, separator, rest = typed.strip().partition("://") if "://" in typed else ("", "", typed.strip())
+    credentials, _, place = rest.rpartition("@")
+    return Address(clean_url(f"{scheme}{separator}{place}"), unquote(credentials.split(":", 1)[-1]))
+
+
 def clean_url(typed: str) -> str:
     """The one spelling of a server's URL. Raises ValueError with the cause."""
     text = typed.strip()
-    if "@" in text:
-        raise ValueError("a server's URL cannot hold a user or a password; set OPENCODE_PASSWORD instead")
     bare = "://" not in text
     try:
         url = httpx.URL(f"http://{text}" if bare else text)

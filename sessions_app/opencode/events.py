@@ -15,7 +15,8 @@ class UnreadableEvent(Exception):
 
 class _Envelope(wire.Wire):
     type: str
-    created: wire.Count = 0
+    created: wire.Moment = 0
+    skew: int = 0
     location: wire.Location | None = None
     data: dict[str, Any] = {}
 
@@ -63,7 +64,7 @@ class _OfStep(_OfSession):
 class _StepStart(_OfStep):
     model: wire.ModelRef
     agent: wire.Name = ""
-    started: wire.Count = 0
+    started: wire.Moment = 0
 
 
 class _StepEnd(_OfStep, wire.Billed):
@@ -196,13 +197,18 @@ _on(
 )
 _on("session.inbox.delivered", _OfItem, lambda data, _: facts.ItemLeft(data.session_id, data.inbox_id, True))
 _on("session.inbox.cancelled", _OfItem, lambda data, _: facts.ItemLeft(data.session_id, data.inbox_id, False))
-_on("form.created", _FormOpened, lambda data, event: translate.form(data.form, event.directory, event.at))
+_on("form.created", _FormOpened, lambda data, event: translate.form(data.form, event.directory, event.at, event.skew))
 _on("form.replied form.cancelled", _FormClosed, _form_closed)
-_on("permission.asked", wire.Permission, lambda data, event: translate.permission(data, event.directory, event.at))
+_on(
+    "permission.asked",
+    wire.Permission,
+    lambda data, event: translate.permission(data, event.directory, event.at, event.skew),
+)
 _on("permission.replied", _Decided, lambda data, _: facts.AskClosed(data.session_id, data.request_id, data.reply))
 _on("shell.created", _ShellStart, lambda data, event: translate.shell(data.info, event.directory))
 _on("shell.exited shell.deleted", _ShellEnd, lambda data, _: facts.ShellEnded("", data.id))
 _on("model.updated", wire.Wire, lambda *_: facts.CatalogChanged(""))
+_on("session.compaction.delta", _OfSession, lambda data, _: facts.TextWritten(data.session_id, "", ""))
 _on("server.resync", wire.Wire, lambda *_: facts.EventsLost(""))
 # A call's arguments are not shown until they are whole, but they are a sign of life.
 _on("session.tool.input.delta", _OfStep, lambda data, _: facts.TextWritten(*data.step, ""))
@@ -214,7 +220,7 @@ _IDLE_FAMILIES = frozenset(
     persistent-pty plugin project provider pty reference rpc server skill tui vcs websearch worktree""".split()  # noqa: SIM905
 )
 _IDLE_SESSION_EVENTS = frozenset(
-    """compaction.delta idle inbox.delivery.changed instructions.updated metadata.updated permissions reasoning.ended
+    """idle inbox.delivery.changed instructions.updated metadata.updated permissions reasoning.ended
     revert.cleared revert.committed revert.staged shell.ended shell.started skill.activated status step.first-token
     subagent-policy.updated synthetic tool.durable tool.input.ended viewed""".split()  # noqa: SIM905
 )
@@ -225,15 +231,16 @@ def is_known(event_type: str) -> bool:
     return event_type in READERS or family in _IDLE_FAMILIES or (family == "session" and rest in _IDLE_SESSION_EVENTS)
 
 
-def read_event(text: str) -> list[facts.Fact]:
+def read_event(text: str, skew: int = 0) -> list[facts.Fact]:
     try:
-        event = _Envelope.model_validate(load_json(text))
+        event = _Envelope.model_validate(load_json(text), context=skew)
+        event.skew = skew
         if event.type not in READERS:
             if is_known(event.type):
                 return []
             raise UnreadableEvent(f"unknown type {event.type[:80]!r}")
         shape, reader = READERS[event.type]
-        read = reader(shape.model_validate(event.data), event)
+        read = reader(shape.model_validate(event.data, context=skew), event)
         found = [read] if isinstance(read, facts.Fact) else list(read)
     except (ValueError, RecursionError) as error:
         # Only the error's kind: its text would quote the event.

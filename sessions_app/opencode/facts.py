@@ -100,6 +100,11 @@ class RunEnded(Fact):
 
 
 @dataclass(slots=True)
+class RunAbandoned(Fact):
+    """It ended as for a shutdown, and the server lives on: an ask was refused with no message."""
+
+
+@dataclass(slots=True)
 class StepFact(Fact):
     step_id: str
 

@@ -41,8 +41,8 @@ class Row(wire.Wire):
     model_id: wire.Name
     variant: wire.Name | None = None
     outcome: wire.Name
-    time_started: wire.Count
-    time_ended: wire.Count
+    time_started: wire.Moment
+    time_ended: wire.Moment
     error_status: int | None = None
     error_tag: wire.Name = ""
     error_message: wire.Name = ""

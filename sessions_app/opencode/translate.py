@@ -108,19 +108,21 @@ def call_end(ended: int, content: list[wire.Content], error: wire.Error | None) 
     return values | ({"error": one_line(error.message, INPUT_CHARS) or "Failed"} if error else {})
 
 
-def form(form: wire.Form, directory: str, now: int) -> facts.AskOpened:
+def form(form: wire.Form, directory: str, now: int, skew: int) -> facts.AskOpened:
     detail = {
         "title": form.title,
         "question": form.metadata.get("kind") == "question",
         "fields": [field.model_dump(exclude_defaults=True) for field in form.fields],
     }
     session_id = "" if form.session_id == GLOBAL else form.session_id
-    return facts.AskOpened(session_id, form.id, "form", time_in_id(form.id, now), directory, detail)
+    return facts.AskOpened(session_id, form.id, "form", time_in_id(form.id, now + skew) - skew, directory, detail)
 
 
-def permission(request: wire.Permission, directory: str, now: int) -> facts.AskOpened:
+def permission(request: wire.Permission, directory: str, now: int, skew: int) -> facts.AskOpened:
     detail = request.model_dump(include={"action", "resources", "save", "message"}) | {"in_run": bool(request.source)}
-    return facts.AskOpened(request.session_id, request.id, "permission", time_in_id(request.id, now), directory, detail)
+    return facts.AskOpened(
+        request.session_id, request.id, "permission", time_in_id(request.id, now + skew) - skew, directory, detail
+    )
 
 
 def time_in_id(identifier: str, now: int) -> int:
@@ -138,8 +140,12 @@ def shell(info: wire.Shell, directory: str) -> Iterator[facts.ShellStarted]:
 
 def item(session_id: str, item_id: str, item: wire.Item, queued: int) -> facts.ItemQueued:
     source, sender = origin(item.payload.metadata)
-    text = clip(item.payload.text, ITEM_CHARS)
-    return facts.ItemQueued(session_id, item_id, item.type, source, sender, text, item.delivery, queued)
+    text = item.payload.text
+    if source in ("subagent", "shell"):  # a report is wrapped in a tag, on lines of its own
+        text = f"{item.payload.description}: " + text.partition(">\n")[2].rpartition("\n<")[0].strip()
+    return facts.ItemQueued(
+        session_id, item_id, item.type, source, sender, clip(text, ITEM_CHARS), item.delivery, queued
+    )
 
 
 def origin(metadata: dict[str, Any]) -> tuple[str, str]:

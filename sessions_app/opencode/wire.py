@@ -10,6 +10,8 @@ from sessions_app.opencode.text import clip
 
 # Bounded, so that sums of them still fit a 64-bit column.
 Count = Annotated[float, Field(ge=0, lt=1e13), AfterValidator(int)]
+# A server's time on this machine's clock. The validation's context is how far the server's is ahead.
+Moment = Annotated[Count, AfterValidator(lambda at, info: at and max(at - (info.context or 0), 1))]
 Dollars = Annotated[float, Field(ge=0, lt=1e7)]
 Id = Annotated[str, Field(pattern=f"^{ID_PATTERN}$")]
 Name = Annotated[str, AfterValidator(lambda text: clip(text, 300))]
@@ -64,14 +66,14 @@ class Location(Wire):
 
 
 class Times(Wire):
-    created: Count = 0
-    updated: Count = 0
-    started: Count = 0
-    busy: Count = 0
-    idle: Count = 0
-    streamed: Count = 0
-    completed: Count = 0
-    archived: Count = 0
+    created: Moment = 0
+    updated: Moment = 0
+    started: Moment = 0
+    busy: Moment = 0
+    idle: Moment = 0
+    streamed: Moment = 0
+    completed: Moment = 0
+    archived: Moment = 0
 
 
 class Described(Wire):
@@ -93,7 +95,7 @@ class Session(Described, Billed):
 
 class Retry(Wire):
     attempt: Count
-    at: Count
+    at: Moment
     error: Error
 
 
@@ -224,6 +226,7 @@ class Shell(Wire):
 
 
 class Payload(Wire):
+    description: str = ""
     text: str = ""
     metadata: dict[str, Any] = {}
 
@@ -237,6 +240,17 @@ class Item(Wire):
 class WaitingItem(Item):
     id: Id
     time: Times
+
+
+class Agent(Wire):
+    id: str
+    mode: str = ""
+    hidden: bool = False
+
+
+class McpServer(Wire):
+    name: str
+    status: dict[str, Any]
 
 
 class FileDiff(Wire):

@@ -13,6 +13,7 @@ from sessions_app.queries import steps
 KINDS = {
     "stop": "Stop",
     "wrap_up": "Wrap up",
+    "cancel_wrap_up": "Cancel wrap-up",
     "continue": "Continue",
     "continue_all": "Continue all",
     "release": "Release",
@@ -25,6 +26,13 @@ KINDS = {
     "answer": "Answer",
     "background": "Move to background",
     "kill_shell": "Kill shell",
+    "launch": "Launch",
+    "budget": "Budget",
+    "policy": "Policy",
+    "escalate": "Pass up to",
+    "message": "Message",
+    "ignore": "Ignore",
+    "settings": "Settings",
 }
 SENDING = ("steer", "redirect", "continue")
 
@@ -85,6 +93,12 @@ def waiting(session_id: str) -> list[InboxItem]:
 def still_holding(commands: Sequence[Command]) -> set[str]:
     stops = [command.id for command in commands if command.kind == "stop"]
     return set(Hold.objects.filter(stop_id__in=stops, top=True).values_list("stop_id", flat=True)) if stops else set()
+
+
+def wrapping_up() -> dict[str, int]:
+    """When each tree that has been asked to wrap up is due to be stopped."""
+    asked = table(Command).where("status = 'running' AND kind = 'wrap_up'")
+    return {command.session_id: command.created + round(command.arguments["grace"] * 1000) for command in asked}
 
 
 def when_read(session: Session) -> str:

@@ -1,3 +1,4 @@
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -6,7 +7,7 @@ from django.db.models import Q, QuerySet
 from sessions_app.fleet.states import State
 from sessions_app.models import Leaf, Session
 from sessions_app.models.mirrored import project_of
-from sessions_app.models.tables import table
+from sessions_app.models.tables import rows_of, table
 
 WORKING = "working"  # as a filter: running in any way, or with a shell in the background
 SEARCH_WORDS = 10
@@ -20,17 +21,30 @@ def titles(ids: set[str]) -> dict[str, str]:
     return {row.id: str(row) for row in table(Session).having("id", ids)}
 
 
-def subtree(top_id: str) -> list[Session]:
-    """The session and all below it, oldest first, without the deleted."""
+def subtree(top_id: str, *, deleted: bool = False) -> list[Session]:
+    """The session and all below it, oldest first."""
     top = get(top_id)
     if top is None:
         return []
-    return table(Session).where(
-        "root_id = %s AND substr(path, 1, %s) = %s AND NOT deleted ORDER BY created",
-        top.root_id,
-        len(top.path),
-        top.path,
+    below = f"root_id = %s AND substr(path, 1, %s) = %s {'' if deleted else 'AND NOT deleted'} ORDER BY created"
+    return table(Session).where(below, top.root_id, len(top.path), top.path)
+
+
+def descendants(top: Session, state: str, depth: int | None, limit: int) -> tuple[list[Session], int]:
+    """Running ones first, and how many there are in all."""
+    below = "root_id = %s AND substr(path, 1, %s) = %s AND id != %s AND NOT deleted"
+    columns = "id, path, state, working, running, created"
+    rows = rows_of(
+        f"SELECT {columns} FROM sessions_app_session WHERE {below}", top.root_id, len(top.path), top.path, top.id
     )
+    deepest = top.path.count("/") + depth if depth else math.inf
+    ranked = sorted(
+        (not running, not working, created, session_id)
+        for session_id, path, its_state, working, running, created in rows
+        if (state in ("", its_state) or (state == WORKING and working)) and path.count("/") <= deepest
+    )
+    found = {row.id: row for row in table(Session).having("id", [row[-1] for row in ranked[:limit]])}
+    return [found[row[-1]] for row in ranked[:limit]], len(ranked)
 
 
 def working_roots() -> list[Session]:

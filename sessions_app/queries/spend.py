@@ -1,12 +1,11 @@
 """Reads the kept sums, for any range and any split."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
-from django.db import connection
-
 from sessions_app.fleet.money import GRAINS, QUARTER, Grain, Tally
-from sessions_app.models.tables import marks
+from sessions_app.models.tables import marks, rows_of
 
 Span = tuple[int, int]  # from, and up to but not including; both on quarter-hours
 Where = Mapping[str, Sequence[Any]]  # a dimension, and the values that it may have
@@ -47,9 +46,7 @@ def sums(
         FROM part CROSS JOIN sessions_app_spend AS spend
         WHERE spend.grain = part.grain AND start >= first AND start < last {_conditions(where)}
         GROUP BY {keys} {dearest}"""
-    with connection.cursor() as cursor:
-        cursor.execute(query, [value for allowed in where.values() for value in allowed])
-        rows = cursor.fetchall()
+    rows = rows_of(query, *chain(*where.values()))
     split = len(by) + 1
     return [
         (*row[:split], Tally(**dict(zip(figures, map(int, row[split:]), strict=True))))
@@ -69,9 +66,8 @@ def total(span: Span, where: Where) -> Tally:
 
 
 def first_spend() -> int | None:
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT MIN(start) FROM sessions_app_spend WHERE grain = %s", [_FINEST.id])
-        return cursor.fetchone()[0]  # type: ignore[no-any-return]
+    ((first,),) = rows_of("SELECT MIN(start) FROM sessions_app_spend WHERE grain = %s", _FINEST.id)
+    return int(first) if first else None
 
 
 def quarters_with_steps(span: Span, where: Where, wanted: int) -> list[Span]:
@@ -82,9 +78,7 @@ def quarters_with_steps(span: Span, where: Where, wanted: int) -> list[Span]:
         SELECT start, steps FROM sessions_app_spend
         WHERE grain = %s AND start >= %s AND start < %s AND steps > 0 {_conditions(where)}
         ORDER BY start DESC LIMIT %s"""
-    with connection.cursor() as cursor:
-        cursor.execute(query, [_FINEST.id, *span, *(value for allowed in where.values() for value in allowed), wanted])
-        rows = cursor.fetchall()
+    rows = rows_of(query, _FINEST.id, *span, *chain(*where.values()), wanted)
     starts: dict[int, None] = {}
     for start, steps in rows:
         if wanted > 0:

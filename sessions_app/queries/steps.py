@@ -1,6 +1,6 @@
 from typing import NamedTuple
 
-from sessions_app.fleet.steps import Call
+from sessions_app.fleet.steps import Call, waits_on
 from sessions_app.models import Session, Step
 from sessions_app.models.tables import table
 
@@ -44,3 +44,9 @@ def launching_call(child: Session) -> Call:
     latest = "session_id = %s AND started <= %s ORDER BY started DESC LIMIT 1"
     calls = [call for step in table(Step).where(latest, child.parent_id, child.created) for call in step.calls]
     return next((call for call in calls if call.get("target") == child.id), Call())
+
+
+def is_waiting_on(parent: Session, child: Session) -> bool:
+    """In the foreground."""
+    step = Step.objects.filter(id=parent.step_id, ended=0).first()
+    return bool(parent.running and step and waits_on(step.calls, "subagent", child.id, child.created))

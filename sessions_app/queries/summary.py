@@ -10,6 +10,7 @@ from sessions_app.fleet.money import QUARTER
 from sessions_app.fleet.periods import midnight
 from sessions_app.fleet.states import State
 from sessions_app.models import Ask, Session, Spend, Step
+from sessions_app.queries import findings
 
 BURN_WINDOW = 10 * clock.MINUTE
 SPARK_QUARTERS = 24
@@ -28,7 +29,7 @@ class Summary:
 
 
 def needs_you() -> int:
-    return Ask.objects.filter(closed=0).count()
+    return Ask.objects.filter(closed=0).count() + findings.apart_from_asks().count()
 
 
 def burn_rate() -> int:

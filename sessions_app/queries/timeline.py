@@ -48,11 +48,11 @@ def of_tree(root: Session, page: int, hours: int = 0) -> Timeline:
     ]
     end = max([now if root.tree_working else root.tree_updated, *(command.created for command in commands)])
     start = min(max(root.created, end - hours * clock.HOUR if hours else 0), end - clock.SECOND)
-    steps, waits = _timings(sessions, start, now), _waits(root.id, now)
+    steps, asks = timings(sessions, start, now), waits(root.id, now)
     lanes = [
         (
             sessions[session_id],
-            timeline.lane(timeline.segments(steps[session_id], waits[session_id]), (start, end), COLUMNS),
+            timeline.lane(timeline.segments(steps[session_id], asks[session_id]), (start, end), COLUMNS),
             [c for c in commands if c.created >= start and (c.session_id == session_id or session_id in c.results)],
         )
         for session_id in ids
@@ -61,7 +61,7 @@ def of_tree(root: Session, page: int, hours: int = 0) -> Timeline:
     return Timeline((start, end), lanes, totals, len(order))
 
 
-def _timings(sessions: dict[str, Session], since: int, now: int) -> defaultdict[str, list[timeline.Timing]]:
+def timings(sessions: dict[str, Session], since: int, now: int) -> defaultdict[str, list[timeline.Timing]]:
     found: defaultdict[str, list[timeline.Timing]] = defaultdict(list)
     columns = ("session_id", "started", "dispatched", "streamed", "ended", "retry_due", "awaits")
     steps = Step.objects.filter(session_id__in=sessions).exclude(ended__range=(1, since)).values_list(*columns)
@@ -78,7 +78,7 @@ def _timings(sessions: dict[str, Session], since: int, now: int) -> defaultdict[
     return found
 
 
-def _waits(root_id: str, now: int) -> defaultdict[str, list[timeline.Span]]:
+def waits(root_id: str, now: int) -> defaultdict[str, list[timeline.Span]]:
     found: defaultdict[str, list[timeline.Span]] = defaultdict(list)
     for path, blocks, opened, closed in Ask.objects.filter(root_id=root_id).values_list(
         "path", "blocks", "opened", "closed"

@@ -10,18 +10,20 @@ from sessions_app import clock
 from sessions_app.control.answer_form import Spec, is_shown
 from sessions_app.control.refusal import Refusal
 from sessions_app.models import Ask
+from sessions_app.models.tables import rows_of
 from sessions_app.queries import asks as queries
-from sessions_app.web.pages import page
+from sessions_app.web.pages import followed, page
 from sessions_app.web.params import Params, number, picked, session_in
 from sessions_app.web.regions import Fragments, region
 from sessions_app.web.rendering import macros
 
 CARDS = 50
+_STALLED = "SELECT key FROM sessions_app_finding WHERE cleared = 0 AND kind = 'stalled' AND NOT ignored"
 
 
 @require_safe
 def inbox_page(request: HttpRequest) -> HttpResponse:
-    return page(request, "inbox", params=picked(request.GET, "cards"))
+    return page(request, "inbox", params=picked(request.GET, "cards", "server"), servers=followed())
 
 
 @require_safe
@@ -44,18 +46,21 @@ def _texts(value: Any) -> list[str]:
 @region("asks", pace=0)
 def asks(params: Params) -> Fragments:
     below = session_in(params) if "session" in params else None
-    queue = queries.queue(below, closed_within=clock.MINUTE)
+    server = number(params, "server", 0)
+    queue = [ask for ask in queries.queue(below, closed_within=clock.MINUTE) if server in (0, ask.server)]
     waiting = [ask for ask in queue if not ask.closed]
     room = number(params, "cards", CARDS, 5000)
     shown = {ask.id for ask in waiting[:room]}
-    draw = macros("asks")
+    draw, stalled = macros("asks"), {key for (key,) in rows_of(_STALLED)}
     fragments = {
-        f"ask-{ask.id}": draw.closed(ask, queries.closing(ask)) if ask.closed else draw.card(ask, _for_browser(ask))
+        f"ask-{ask.id}": draw.closed(ask, queries.closing(ask))
+        if ask.closed
+        else draw.card(ask, _for_browser(ask), ask.id in stalled)
         for ask in queue
         if ask.closed or ask.id in shown
     }
     if len(waiting) > room:
-        fragments["asks-more"] = draw.more(len(waiting) - room, room * 4)
+        fragments["asks-more"] = draw.more("asks", len(waiting) - room, room * 4)
     return fragments
 
 

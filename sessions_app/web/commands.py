@@ -1,80 +1,69 @@
-"""Every button that changes something posts here, as `do=<verb>:<what it applies to>`."""
+"""Every button that commands the fleet posts here."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from typing import Any
 
-from django.http import HttpResponse, QueryDict
+from django.http import HttpResponse
 from django.views.decorators.http import require_POST
+from django_htmx.http import HttpResponseClientRedirect
 
-from sessions_app.control import answer, resume, runner, shells, steer, stop, switch
-from sessions_app.control.actors import Actor
+from sessions_app.control import (
+    answer,
+    budgets,
+    launch,
+    preferences,
+    resume,
+    runner,
+    shells,
+    steer,
+    stop,
+    switch,
+    wrap_up,
+)
 from sessions_app.control.refusal import Refusal
 from sessions_app.fleet import amounts
-from sessions_app.models import Command
+from sessions_app.mirror.health import saving
+from sessions_app.models import Command, Finding
+from sessions_app.queries.activity import KINDS
 from sessions_app.tasks import reading
 from sessions_app.web.access import Request
 from sessions_app.web.asks import answer_in
+from sessions_app.web.clicks import Click
 from sessions_app.web.regions import live
 from sessions_app.web.rendering import macros
 
 _WATCHED = ("stop", "wrap_up")  # these take a while, so their progress is pushed
-_SHOWN_IN_PLACE = ("answer", "steer", "withdraw")
-
-
-@dataclass
-class Click:
-    actor: Actor
-    target: str
-    post: QueryDict
-    key: str
-
-    def field(self, name: str) -> str:
-        return str(self.post.get(name, ""))
-
-    @property
-    def text(self) -> str:
-        return self.field("text")
-
-    @property
-    def session(self) -> str:
-        return self.field("session")
-
-    @property
-    def sessions(self) -> list[str]:
-        """The button's own, or else the selection."""
-        return [self.target] if self.target else [str(value) for value in self.post.getlist("selected")]
-
-    def seconds(self, name: str) -> float | None:
-        try:
-            return amounts.seconds(self.field(name)) if self.field(name).strip() else None
-        except ValueError as error:
-            raise Refusal(str(error), 422) from None
+_SHOWN_IN_PLACE = ("answer", "steer", "withdraw", "ignore")
 
 
 def _stop(click: Click, *, keep_shells: bool = False) -> Awaitable[Command]:
-    reason, seconds = click.field("reason"), click.seconds("hold")
+    reason, seconds = click.field("reason"), click.read("hold", amounts.seconds)
+    keep_shells = keep_shells or bool(click.field("keep"))
     return stop.stop(click.actor, click.sessions, reason, keep_shells=keep_shells, hold_seconds=seconds, key=click.key)
 
 
 def _wrap_up(click: Click) -> Awaitable[Command]:
-    grace = click.seconds("grace") or stop.GRACE_SECONDS
-    return stop.wrap_up(click.actor, click.target, click.field("reason"), grace=grace, key=click.key)
-
-
-async def _stop_all(click: Click) -> Command:
-    ids, keep_shells = await stop.all_working(), bool(click.field("keep"))
-    return await stop.stop(click.actor, ids, click.field("reason"), keep_shells=keep_shells, key=click.key)
+    grace = click.read("grace", amounts.seconds) or wrap_up.GRACE_SECONDS
+    return wrap_up.wrap_up(click.actor, click.target, click.field("reason"), grace=grace, key=click.key)
 
 
 async def _switch(click: Click) -> Command:
-    model = click.field("model") or click.field("typed")
-    ids = await switch.now_on(click.field("from")) if click.field("from") else click.sessions
+    model, source = click.field("model") or click.field("typed"), click.field("from")
+    ids = await switch.now_on(source) if source else click.sessions
     return await switch.switch(click.actor, ids, model, below=bool(click.field("subtree")), key=click.key)
 
 
 async def _answer(click: Click) -> Command:
     ask = await answer.find(click.target)
     return await answer.answer(click.actor, ask, answer_in(click.post, ask), key=click.key)
+
+
+async def _answer_as_before(click: Click) -> Command:
+    finding = await reading(Finding.objects.filter(id=click.target, kind="reask").first)
+    if finding is None:
+        raise Refusal("There is no such finding.", 404)
+    ask = await answer.find(finding.evidence["ask_id"])
+    return await answer.answer(click.actor, ask, finding.evidence["answer"] or {}, key=click.key)
 
 
 def _decide(decision: str) -> Callable[[Click], Awaitable[Command]]:
@@ -84,11 +73,18 @@ def _decide(decision: str) -> Callable[[Click], Awaitable[Command]]:
     return decide
 
 
+def _launch(click: Click) -> Awaitable[Command]:
+    server = click.read("server", amounts.whole) or 0
+    given: dict[str, Any] = {name: click.field(name) for name in ("title", "agent", "model")}
+    given |= {"budget": click.caps(), "policy": click.policy()}
+    return launch.launch(click.actor, server, click.field("directory"), click.text, key=click.key, **given)
+
+
 VERBS: dict[str, Callable[[Click], Awaitable[Command]]] = {
     "stop": _stop,
     "stop_keeping_shells": lambda c: _stop(c, keep_shells=True),
-    "stop_all": _stop_all,
     "wrap_up": _wrap_up,
+    "cancel_wrap_up": lambda c: wrap_up.cancel(c.actor, c.target, key=c.key),
     "continue": lambda c: resume.resume(c.actor, c.target, c.text, key=c.key),
     "continue_via_parent": lambda c: resume.resume(c.actor, c.target, c.text, via_parent=True, key=c.key),
     "continue_all": lambda c: resume.resume_all(c.actor, c.target, key=c.key),
@@ -102,26 +98,43 @@ VERBS: dict[str, Callable[[Click], Awaitable[Command]]] = {
     "background": lambda c: shells.background(c.actor, c.target, key=c.key),
     "kill_shell": lambda c: shells.kill_shell(c.actor, c.session, c.target, key=c.key),
     "answer": _answer,
+    "answer_as_before": _answer_as_before,
     **{decision: _decide(decision) for decision in ("dismiss", "once", "always", "reject")},
+    "budget": lambda c: budgets.set_budget(c.actor, c.target, c.caps(), warned=False, key=c.key),
+    "budget_anyway": lambda c: budgets.set_budget(c.actor, c.target, c.caps(), key=c.key),
+    "raise": lambda c: budgets.set_budget(c.actor, c.target, c.caps(), resume=True, key=c.key),
+    "policy": lambda c: preferences.set_policy(c.actor, c.target, c.policy(), key=c.key),
+    "ignore": lambda c: preferences.ignore(c.actor, c.target, key=c.key),
+    "launch": _launch,
 }
 
 
 @require_POST
 async def command(request: Request) -> HttpResponse:
-    verb, _, target = request.POST.get("do", "").partition(":")
-    draw = macros("commands")
+    click = Click(request)
     try:
-        if verb not in VERBS:
+        if click.verb not in VERBS:
             raise Refusal("That is not a command. Reload the page.", 400)
-        given = await VERBS[verb](
-            Click(request.actor, target, request.POST, request.headers.get("Idempotency-Key", ""))
-        )
-        if given.kind not in _WATCHED:
-            given = await runner.done(given)
+        return await reply_to(await VERBS[click.verb](click))
     except Refusal as refusal:
-        return HttpResponse(draw.refusal(str(refusal)), status=refusal.status)
+        return refused(click, refusal)
+
+
+def refused(click: Click, refusal: Refusal) -> HttpResponse:
+    anyway = f"{click.verb}_anyway:{click.target}" if isinstance(refusal, budgets.WouldStop) else ""
+    return HttpResponse(macros("commands").refusal(str(refusal), anyway), status=refusal.status)
+
+
+async def reply_to(given: Command) -> HttpResponse:
+    draw = macros("commands")
+    if saving.problem:  # its record cannot be read back, so its progress cannot be pushed
+        return HttpResponse(draw.notice(draw.progress(await runner.done(given), KINDS[given.kind], False)))
+    if given.kind not in _WATCHED:
+        given = await runner.done(given)
     if given.status == Command.Status.UNCONFIRMED:
         return HttpResponse(draw.refusal(f"{given.outcome} Sending it again is safe."), status=504)
+    if given.kind == "launch":
+        return HttpResponseClientRedirect(f"/sessions/{given.session_id}")
     if given.kind in _SHOWN_IN_PLACE:
         return HttpResponse()
     return HttpResponse(draw.notice(await reading(live, "notice", id=given.id)))

@@ -7,24 +7,31 @@ applied. Daphne buffers without limit, so that count is the only backpressure th
 import asyncio
 import contextlib
 import json
+import time
+from collections import deque
 from typing import Any
 from urllib.parse import urlsplit
 
 from channels.generic.websocket import AsyncWebsocketConsumer
 from django.conf import settings
+from django.db import Error as DatabaseError
 from django.http.request import split_domain_port, validate_host
 from pydantic import BaseModel, Field
 
 from sessions_app import clock
-from sessions_app.tasks import reading, spawn
+from sessions_app.hub import hub
+from sessions_app.tasks import first_to_end, reading, spawn
 from sessions_app.web import rooms
-from sessions_app.web.access import role_of
+from sessions_app.web.access import role_with
 from sessions_app.web.regions import Fragments, at_address
 
 HEARTBEAT_SECONDS = 10
 UNAPPLIED_PUSHES = 8
 MESSAGE_CHARS = 64_000
-BAD_MESSAGE = 4400
+MOST_SOCKETS = 2000
+CHANGES_A_MINUTE = 1200  # of what a tab shows
+RECHECK_SECONDS = 300
+BAD_MESSAGE, ACCESS_CHANGED = 4400, 4401
 
 
 class _Message(BaseModel):
@@ -41,27 +48,46 @@ def same_origin(headers: dict[bytes, bytes]) -> bool:
 
 
 class Tab(AsyncWebsocketConsumer):  # type: ignore[misc]
+    connected = 0
+
     def __init__(self) -> None:
         super().__init__()
         self._rooms: dict[str, rooms.Room] = {}
         self._had: dict[str, Fragments | None] = {}
         self._behind: dict[str, None] = {}  # an ordered set
         self._sent = self._applied = 0
+        self._changes: deque[float] = deque(maxlen=CHANGES_A_MINUTE)
         self._wake = asyncio.Event()
         self._pusher: asyncio.Task[None] | None = None
 
     async def connect(self) -> None:
-        self.role = await reading(role_of, self.scope["user"]) if same_origin(dict(self.scope["headers"])) else None
-        if self.role is None:
+        self._cookie = self.scope["cookies"].get(settings.SESSION_COOKIE_NAME)
+        self.role = await reading(role_with, self._cookie) if same_origin(dict(self.scope["headers"])) else None
+        if self.role is None or Tab.connected >= MOST_SOCKETS:
             await self.close()
             return
         await self.accept()
-        self._pusher = spawn(self._push())
+        self._pusher = spawn(first_to_end(self._push(), self._keep_checking()))
+        Tab.connected += 1
 
     async def disconnect(self, code: int) -> None:
         self._show([])
         if self._pusher:
             self._pusher.cancel()
+            self._pusher, Tab.connected = None, Tab.connected - 1
+
+    async def _keep_checking(self) -> None:
+        """Access that is taken away, or changed, must not live on in a socket."""
+        changed = asyncio.Event()
+        with hub.subscribed(["access"], changed.set):
+            while True:
+                with contextlib.suppress(TimeoutError):  # Django's own commands can change it too
+                    await asyncio.wait_for(changed.wait(), RECHECK_SECONDS)
+                changed.clear()
+                with contextlib.suppress(DatabaseError):
+                    if await reading(role_with, self._cookie) != self.role:
+                        await self.close(ACCESS_CHANGED)
+                        return
 
     async def dispatch(self, message: dict[str, Any]) -> None:
         # Channels would first wait for its one shared thread, to tidy database connections that this never opens.
@@ -71,6 +97,9 @@ class Tab(AsyncWebsocketConsumer):  # type: ignore[misc]
         try:
             message = _Message.model_validate_json((text_data or "")[:MESSAGE_CHARS])
             if message.show is not None:
+                self._changes.append(time.monotonic())
+                if len(self._changes) == CHANGES_A_MINUTE and self._changes[-1] - self._changes[0] < 60:
+                    raise ValueError
                 self._show(message.show)
         except (ValueError, KeyError):
             await self.close(BAD_MESSAGE)

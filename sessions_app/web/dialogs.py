@@ -15,7 +15,8 @@ from sessions_app.opencode.errors import OpenCodeError
 from sessions_app.queries import sessions
 from sessions_app.tasks import reading
 from sessions_app.web.access import needs
-from sessions_app.web.params import picked
+from sessions_app.web.params import Params, picked
+from sessions_app.web.regions import Fragments, live, region
 from sessions_app.web.rendering import macros
 
 
@@ -56,4 +57,11 @@ def _offer(choices: list[catalog.Choice], chosen: list[Session], by_name: dict[s
 @needs(Role.OPERATOR)
 @require_safe
 def stop_all_dialog(request: HttpRequest) -> HttpResponse:
-    return HttpResponse(macros("dialogs").stop_all(sessions.working_roots()))
+    return HttpResponse(macros("dialogs").stop_all(live("reach")))
+
+
+@region("fleet")
+def reach(params: Params) -> Fragments:
+    """What Stop all would stop. It carries the trees' ids, so that exactly what was shown is stopped."""
+    roots = sessions.working_roots()
+    return {"reach-shown": macros("dialogs").reach(roots)}

@@ -8,8 +8,9 @@ from django.core.exceptions import BadRequest
 from django.http import HttpRequest, HttpResponse
 from django.views.decorators.http import require_safe
 
+from sessions_app.fleet.budgets import tightest
 from sessions_app.fleet.states import State
-from sessions_app.queries import rows, sessions
+from sessions_app.queries import activity, findings, rows, rules, sessions
 from sessions_app.queries import summary as summaries
 from sessions_app.web.middleware import zone_named
 from sessions_app.web.pages import followed, page
@@ -19,6 +20,7 @@ from sessions_app.web.rendering import link, macros
 
 TREE_PARAMS = ("open", "rows")
 MOST_OPENED = 100
+_FLAGGED = ("loop", "silent", "fan_out")  # the findings that a row's state would not betray
 
 
 @require_safe
@@ -38,7 +40,7 @@ def filter_in(params: Params) -> sessions.Filter:
     return sessions.Filter(params.get("q", ""), state, params.get("project", ""), number(params, "server", 0) or None)
 
 
-@region("fleet", "asks", "spend", pace=0.5, every=20)
+@region("fleet", "asks", "findings", "spend", pace=0.5, every=20)
 def summary(params: Params) -> Fragments:
     zone = zone_named(params.get("zone", "")) or ZoneInfo("UTC")
     return {"summary-figures": macros("status").summary(summaries.summary(zone))}
@@ -76,6 +78,9 @@ def _room(params: Params) -> int:
 def _drawn(found: rows.Rows, params: Params, href: Callable[..., Any]) -> Fragments:
     opened, draw, selected = _opened(params), macros("rows"), params.get("session")
     blockers = sessions.titles({line[0].blocked_by for line in found.lines if line[0].blocked_by})
+    budgets = rules.budgets([line.session.id for line in found.lines if isinstance(line, rows.Row)])
+    flags = {finding.session_id: finding for finding in findings.open_findings() if finding.kind in _FLAGGED}
+    wrapping_up = activity.wrapping_up()
 
     def toggle(session_id: str) -> Any:
         return href(open=",".join(sorted(opened ^ {session_id})))
@@ -88,8 +93,10 @@ def _drawn(found: rows.Rows, params: Params, href: Callable[..., Any]) -> Fragme
         else:
             session = line.session
             target = toggle(session.id) if line.folded or (line.opened and session.id != selected) else ""
-            blocker = blockers.get(session.blocked_by, "")
-            fragments[f"row-{session.id}"] = draw.row(line, target, blocker, session.id == selected)
+            budget = budgets.get(session.id)
+            meter = tightest(rules.tree_meters(session, budget.limits, budget.worked)) if budget else None
+            notes = (blockers.get(session.blocked_by, ""), flags.get(session.id), wrapping_up.get(session.id))
+            fragments[f"row-{session.id}"] = draw.row(line, target, session.id == selected, meter, *notes)
     if strips := [entry for line in found.lines if isinstance(line, rows.Row) for entry in line.session.strip]:
         fragments["trees-legend"] = draw.legend(sorted({entry[2] for entry in strips}), {entry[3] for entry in strips})
     return fragments

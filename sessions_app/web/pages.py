@@ -5,6 +5,7 @@ from typing import Any
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
+from sessions_app.mirror.health import saving
 from sessions_app.models import Server
 from sessions_app.models.tables import table
 from sessions_app.queries import summary
@@ -22,7 +23,7 @@ def followed() -> list[Server]:
     return table(Server).where("followed ORDER BY id")
 
 
-@region("asks", pace=0.05)
+@region("asks", "findings", pace=0.05)
 def count(params: Params) -> Fragments:
     return {"needs-count": macros("status").count(summary.needs_you())}
 
@@ -32,7 +33,9 @@ def light(params: Params) -> Fragments:
     return {"light-servers": macros("status").light(followed())}
 
 
-@region("servers", pace=0.05)
+@region("servers", "saving", pace=0.05)
 def banners(params: Params) -> Fragments:
     servers = followed()
-    return {f"banner-{s.id}": macros("status").banner(s, len(servers) > 1) for s in servers if not s.live}
+    draw = macros("status")
+    shown = {f"banner-{server.id}": draw.banner(server, len(servers) > 1) for server in servers if not server.live}
+    return shown | ({"banner-saving": draw.not_saving(saving)} if saving.problem else {})

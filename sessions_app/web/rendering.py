@@ -14,7 +14,7 @@ from django.templatetags.static import static
 from markupsafe import Markup, escape
 
 from sessions_app import clock
-from sessions_app.fleet import wording
+from sessions_app.fleet import budgets, wording
 from sessions_app.models.mirrored import project_of
 from sessions_app.opencode.text import clip, one_line
 from sessions_app.queries.sessions import leaf_number
@@ -27,8 +27,8 @@ def environment(cache_dir: str, **options: Any) -> jinja2.Environment:
     options |= {"undefined": jinja2.StrictUndefined, "trim_blocks": True, "lstrip_blocks": True, "autoescape": True}
     env = jinja2.Environment(bytecode_cache=jinja2.FileSystemBytecodeCache(cache_dir), **options)
     env.globals |= {"static": static, "now": clock.now, "link": link, "moment": moment, "counted": wording.counted}
-    env.globals |= {"spend": wording.spend}
-    env.filters |= {"percent": wording.percent, "terminal": terminal}
+    env.globals |= {"spend": wording.spend, "typed_caps": budgets.typed, "worded": budgets.worded}
+    env.filters |= {"percent": wording.percent, "seconds": wording.exact_seconds, "terminal": terminal}
     env.filters |= {"money": wording.money, "amount": wording.amount, "duration": wording.duration}
     env.filters |= {"clip": clip, "one_line": one_line, "project": project_of, "colour": colour, "ticked": ticked}
     return env
@@ -71,7 +71,7 @@ def problem(
 ) -> HttpResponse:
     """A refusal, in the form that whoever asked can show."""
     detail = f"{title}. {advice}".strip()
-    if request.path.startswith("/api/"):
+    if request.path.startswith(("/api/", "/metrics")):
         return JsonResponse({"detail": detail}, status=status)
     if request.headers.get("HX-Request"):
         return HttpResponse(macros("commands").refusal(detail), status=status)

@@ -42,7 +42,8 @@ def session_page(request: Request, session_id: str) -> HttpResponse:
 def heading(params: Params) -> Fragments:
     session = session_in(params)
     titles = sessions.titles({*session.lineage[:-1], session.blocked_by})
-    return {"heading-facts": macros("session").heading(session, titles, step_queries.launching_call(session))}
+    due = activity.wrapping_up().get(session.id)
+    return {"heading-facts": macros("session").heading(session, titles, step_queries.launching_call(session), due)}
 
 
 @region("session:{session}", pace=0.1)
@@ -50,8 +51,9 @@ def buttons(params: Params) -> Fragments:
     session = session_in(params)
     draw = macros("session")
     # The id changes with what is offered, so that a button that takes another's place counts as having moved.
-    offered = f"buttons-{session.tree_working > 0:d}{bool(session.hold):d}"
-    return {} if session.deleted else {offered: draw.buttons(offered, session, can_background(session))}
+    wrapping_up = session.id in activity.wrapping_up()
+    offered = f"buttons-{session.tree_working > 0:d}{bool(session.hold):d}{wrapping_up:d}"
+    return {} if session.deleted else {offered: draw.buttons(offered, session, can_background(session), wrapping_up)}
 
 
 @region("session:{session}", pace=0.1)

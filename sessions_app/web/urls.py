@@ -1,6 +1,19 @@
 from django.urls import path
 
-from sessions_app.web import access, activity, asks, commands, costs, dialogs, fleet, inspector, session
+from sessions_app.web import (
+    access,
+    activity,
+    asks,
+    commands,
+    costs,
+    dialogs,
+    fleet,
+    guarding,
+    inspector,
+    operations,
+    session,
+    settings,
+)
 
 urlpatterns = [
     path("", fleet.fleet_page),
@@ -18,6 +31,15 @@ urlpatterns = [
     path("commands", commands.command),
     path("dialogs/switch", dialogs.switch_dialog),
     path("dialogs/stop-all", dialogs.stop_all_dialog),
+    path("dialogs/budget", guarding.budget_dialog),
+    path("dialogs/policy", guarding.policy_dialog),
+    path("launch", guarding.launch_page),
+    path("launch/choices", guarding.launch_choices),
+    path("away", guarding.away),
+    path("settings", settings.settings_page),
+    path("settings/change", settings.change_settings),
+    path("healthz", operations.healthz),
+    path("metrics", operations.metrics),
     path("signin/<slug:secret>", access.sign_in),
     path("signout", access.sign_out),
 ]

@@ -5,6 +5,7 @@
   const dialog = document.getElementById("dialog");
   const on = (type, listener, capture) => document.addEventListener(type, listener, capture);
   const changed = () => document.dispatchEvent(new CustomEvent("fleetdeck:changed"));
+  const formOf = (ctx) => ctx.sourceElement.closest("form");
   const isCommand = (ctx) => ctx.request?.method === "POST";
 
   // A form keeps its key until a command from it succeeds, so a double click or a retry acts once.
@@ -12,26 +13,32 @@
     if (!isCommand(ctx)) return;
     ctx.sourceElement.key ??= crypto.getRandomValues(new Uint32Array(4)).join("-");
     ctx.request.headers["Idempotency-Key"] = ctx.sourceElement.key;
-    ctx.sent = new FormData(ctx.sourceElement);
+    ctx.sent = new FormData(formOf(ctx));
   });
 
+  // The reply to a first click comes sooner than the second of a double click.
+  on("click", (event) => event.detail > 1 && event.target.closest("button[name=do]") && event.preventDefault(), true);
+
   on("htmx:finally:request", ({ detail: { ctx } }) => {
-    const form = ctx.sourceElement;
     if (!ctx.response && ctx.status !== "aborted") return unreachable(ctx);
     if (ctx.target === dialog && !dialog.open) dialog.showModal();
-    if (isCommand(ctx) && ctx.response.status < 300) succeeded(form, ctx.sent);
+    if (isCommand(ctx) && ctx.response.status < 300) succeeded(ctx);
     changed();
   });
 
-  function succeeded(form, sent) {
-    form.key = null;
+  function succeeded(ctx) {
+    const [form, sent] = [formOf(ctx), ctx.sent];
+    ctx.sourceElement.key = null;
+    if (!form) return; // a push has taken it away
+    if (ctx.response.headers.has("Fleetdeck-Clear")) form.reset();
+    for (const field of form.querySelectorAll("textarea")) sessionStorage.removeItem(draftKey(field));
     form.toggleAttribute("data-local-sent", true);
     form.querySelector("details.choice")?.removeAttribute("open");
     if (form.closest("dialog")) dialog.close();
     if (form.matches(".notice")) form.remove();
     if (form.hasAttribute("data-keep")) return;
     // Only what was sent: the person may have begun the next message already.
-    for (const field of form.querySelectorAll("textarea, input[data-no-enter]")) {
+    for (const field of form.querySelectorAll("textarea, input[data-no-enter], [type=password]")) {
       if (field.value === sent.get(field.name)) field.value = "";
     }
   }
@@ -59,6 +66,11 @@
     const notice = event.target.closest("#notices > *");
     if (notice && !event.target.closest("a, button") && getSelection().isCollapsed) notice.remove();
     if (event.target.matches("dialog") && !event.target.querySelector("form + form")) event.target.close();
+  });
+
+  dialog.addEventListener("close", () => {
+    dialog.replaceChildren(); // or a region in it would stay live
+    changed();
   });
 
   // Links and filters that change one part of the page leave the rest, and what was typed there, alone.
@@ -118,6 +130,10 @@
       offer.hidden = !words.every((word) => offer.dataset.words.includes(word));
       if (offer.hidden) for (const chosen of offer.querySelectorAll(":checked")) chosen.checked = false;
     }
+    const left = search.form.querySelectorAll(`${search.dataset.narrows}:not([hidden])`);
+    const radios = left.length === 1 ? [...left[0].querySelectorAll("input")] : [];
+    const only = search.value.includes("#") ? radios.find((radio) => radio.value.toLowerCase().endsWith(words.at(-1))) : radios[0];
+    for (const radio of radios) radio.checked = radio === only;
   }
 
   // What a field would post. An option posts its index; free text stands for itself.
@@ -141,11 +157,16 @@
     }
   }
 
+  // A draft outlives a reload, and a card's follows it to another page.
+  const draftKey = (field) => `draft ${field.form.getAttribute("id") ?? location.pathname} ${field.name}`;
+  for (const field of document.querySelectorAll("form textarea")) field.value = sessionStorage.getItem(draftKey(field)) ?? field.value;
+
   let typing;
   on("input", ({ target }) => {
     const form = target.form;
     if (!form) return;
     form.removeAttribute("data-local-sent");
+    if (target.matches("textarea")) sessionStorage.setItem(draftKey(target), target.value);
     if (target.name.endsWith("-other") && target.value.trim()) {
       for (const radio of target.closest("fieldset").querySelectorAll("[type=radio]")) radio.checked = false;
     }

@@ -27,9 +27,14 @@
       option?.focus();
       return option;
     }
-    // With the focus on one session's row, the page's own Stop must not answer for it.
-    const ofPage = [...document.querySelectorAll(wanted)].filter((one) => !one.closest(ITEM) && !(item?.matches(".row") && one.closest(".inspector")));
-    const control = [...(item?.querySelectorAll(wanted) ?? []), ...ofPage].find(usable);
+    // A session's own buttons must not answer for a key that was meant for another's row or card.
+    const elsewhere = item?.matches(".row:not([aria-current]), .card");
+    const ofPage = [...document.querySelectorAll(wanted)].filter((one) => !one.closest(ITEM) && !(elsewhere && one.closest(".inspector, .talk")));
+    const ofSelection = item?.matches(".card") ? [] : document.querySelectorAll(`.selection ${wanted}`);
+    const control = [...ofSelection, ...(item?.querySelectorAll(wanted) ?? []), ...ofPage].find(usable);
+    if (!control && key === "m" && item?.dataset.session && document.body.dataset.role !== "viewer") {
+      return htmx.ajax("GET", `/dialogs/switch?selected=${item.dataset.session}`, "#dialog");
+    }
     if (control?.matches("textarea, [type=search]")) control.focus();
     else control?.click();
     return control;
@@ -43,9 +48,17 @@
     if (field.hasAttribute("data-no-enter")) return event.preventDefault();
     if (event.ctrlKey || event.metaKey) {
       event.preventDefault();
-      [...(field.form?.querySelectorAll(".primary:not([data-no-shortcut])") ?? [])].find(usable)?.click();
+      const button = primaryOf(field);
+      // A steer that was being typed when its session was stopped must not lift the hold.
+      if (!field.value || (field.begunFor ?? button?.value) === button?.value) return button?.click();
+      const warning = Object.assign(document.createElement("p"), { className: "refusal", role: "alert" });
+      warning.textContent = `This session changed while you typed, so that would now be a ${button?.textContent}. Press the button if you mean it.`;
+      field.form.querySelector("output").replaceChildren(warning);
     }
   }
+
+  const primaryOf = (field) => field.form?.querySelector(".primary:not([data-no-shortcut])");
+  document.addEventListener("beforeinput", ({ target }) => !target.value && (target.begunFor = primaryOf(target)?.value));
 
   document.addEventListener("keydown", (event) => {
     const { key, target } = event;
@@ -57,10 +70,18 @@
     const chord = prefix + key;
     prefix = chord === "g" ? "g" : "";
     if (chord === "j" || chord === "k") step(".row[id], .entry", chord === "j" ? 1 : -1);
-    else if (chord === "a") step("[data-ask]", 1);
+    else if (chord === "a") step("[data-ask], [data-finding]", 1);
+    else if (chord === "[" || chord === "]") document.querySelector(".tabs [aria-current]")?.[chord === "[" ? "previousElementSibling" : "nextElementSibling"]?.click();
     else if (chord === "?") document.getElementById("keys").showModal();
     else if (event.repeat || !press(chord)) return;
     event.preventDefault();
+  });
+
+  // On its own page, a row's Steer or Continue is only a way to the field.
+  document.addEventListener("click", (event) => {
+    if (!event.target.matches(".row[aria-current] [href$='#message']")) return;
+    event.preventDefault();
+    document.getElementById("message").focus();
   });
 
   // A row's Answer goes to its card, if that is on this page.
@@ -71,5 +92,6 @@
 
   document.querySelector(".row[aria-current]")?.closest(".pane").scrollTo(0, document.querySelector(".row[aria-current]").offsetTop - innerHeight / 2);
   if (location.hash === "#answer") focusCard(document.querySelector("[data-ask]"));
+  if (/^#(ask|finding)-/.test(location.hash)) focusCard(document.getElementById(location.hash.slice(1)));
   if (location.hash === "#message") document.getElementById("message")?.focus();
 })();

@@ -1,6 +1,7 @@
 // Keeps every [data-region] on the page up to date over one socket, and says so truthfully when it cannot.
 (() => {
   const SILENCE_MS = 25000; // the server speaks at least every 10 s
+  const ACCESS_CHANGED = 4401;
   const root = document.documentElement;
   const title = document.title;
   const icon = document.querySelector("link[rel=icon]");
@@ -55,7 +56,7 @@
       if (root.dataset.link !== "up") root.dataset.link = "up";
       applying = applying.then(() => receive(opened, JSON.parse(event.data))).catch(reportError);
     };
-    opened.onclose = lose;
+    opened.onclose = ({ code }) => (code === ACCESS_CHANGED ? location.reload() : lose());
   }
 
   function lose() {

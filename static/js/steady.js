@@ -3,12 +3,12 @@
 (() => {
   const SETTLE_MS = 400;
   const PARTING_MS = 5000;
-  const ITEM = "[data-region] > *";
+  const MOVABLE = "main [data-region] > *, .composer, .controls"; // all that holds something to click
   const leaving = new Map(); // item → the earliest time that it may go
   let pointed = null;
 
   document.addEventListener("pointerover", (event) => {
-    pointed = event.pointerType === "mouse" ? event.target.closest(ITEM) : null;
+    pointed = event.pointerType === "mouse" ? event.target.closest(MOVABLE) : null;
     if (!pointed) for (const pane of document.querySelectorAll("[data-local-padded]")) pad(pane, 0);
   });
   document.documentElement.addEventListener("pointerleave", () => (pointed = null));
@@ -20,7 +20,7 @@
     );
   const hasSelection = (item) => !getSelection().isCollapsed && getSelection().containsNode(item, true);
   const inUse = (item) =>
-    item.matches(".row, .card") &&
+    item.matches(".row, .card, .model") &&
     (item === pointed ||
       hasDraft(item) ||
       hasSelection(item) ||
@@ -31,12 +31,15 @@
     pane.toggleAttribute("data-local-padded", pixels > 0);
   }
 
+  const scrollsItself = (pane) => getComputedStyle(pane).overflowY !== "visible";
+
   function keepInPlace(item, top) {
     const pane = item.closest(".pane");
     const shift = () => item.getBoundingClientRect().top - top;
-    if (!pane || !item.isConnected || Math.abs(shift()) < 1) return;
-    pad(pane, Math.max(parseFloat(pane.style.getPropertyValue("--steady") || 0) - Math.min(shift(), 1e6), 0));
-    (getComputedStyle(pane).overflowY === "visible" ? window : pane).scrollBy(0, shift());
+    if (!item.isConnected || Math.abs(shift()) < 1) return;
+    if (!pane || !scrollsItself(pane)) return scrollBy(0, shift());
+    pad(pane, Math.max(parseFloat(pane.style.getPropertyValue("--steady") || 0) - shift(), 0));
+    pane.scrollBy(0, shift());
   }
 
   function settle(item) {
@@ -45,34 +48,45 @@
     item.settling = setTimeout(() => item.removeAttribute("data-local-moved"), SETTLE_MS);
   }
 
-  function onScreen(pane) {
+  function onScreen() {
     const tops = new Map();
-    for (const item of pane.querySelectorAll(ITEM)) {
-      const { top, bottom } = item.getBoundingClientRect();
-      if (bottom > 0 && top < innerHeight) tops.set(item, top);
+    for (const list of document.querySelectorAll("main [data-region]:not([data-grows]), .composer, .controls")) {
+      for (const item of list.dataset.region ? visibleChildren(list) : [list]) {
+        const { top, bottom } = item.getBoundingClientRect();
+        if (bottom > Math.max(top, 0) && top < innerHeight) tops.set(item, top);
+      }
     }
     return tops;
   }
 
-  // Runs a change that may shift the things in a region's pane.
-  async function steadily(region, change) {
-    const pane = region.closest(".pane");
-    if (!pane || document.hidden || region.matches(".now-box, [data-grows]")) return change();
-    const before = onScreen(pane);
-    const anchor = before.has(pointed) ? pointed : null;
+  // A list can be thousands long, so the part of it that is on screen is found by halving.
+  function visibleChildren({ children }) {
+    let [low, high] = [0, children.length];
+    while (high - low > 60) {
+      const middle = (low + high) >> 1;
+      children[middle].getBoundingClientRect().bottom > 0 ? (high = middle) : (low = middle);
+    }
+    return Array.prototype.slice.call(children, low, high + 60);
+  }
+
+  // Runs a change that may shift things: on a phone, those of every pane below it too.
+  async function steadily(change, region) {
+    if (document.hidden || region?.matches(".now-box, [data-grows], [hidden], header *")) return change();
+    const before = onScreen();
+    // With no pointer, someone who has scrolled down is looking at what is at the top of the screen.
+    const anchor = before.has(pointed) ? pointed : scrollY > 0 && [...before.keys()].find((item) => before.get(item) >= 0);
     await change();
     if (anchor) keepInPlace(anchor, before.get(anchor));
-    const occupied = Math.max(...before.values());
-    for (const [item, top] of onScreen(pane)) {
-      const moved = before.has(item) ? Math.abs(before.get(item) - top) > 1 : top <= occupied || region.isVacated;
-      if (moved) settle(item);
-    }
-    region.isVacated = false;
+    const after = onScreen();
+    const moved = [...after.keys()].filter((item) => before.has(item) && Math.abs(before.get(item) - after.get(item)) > 1);
+    // Something new is in another's place only if another has gone or moved.
+    const displaced = moved.length || [...before.keys()].some((item) => !after.has(item));
+    for (const item of after.keys()) if (moved.includes(item) || (displaced && !before.has(item))) settle(item);
   }
+  fleetdeck.steadily = steadily;
 
   function remove(item) {
     leaving.delete(item);
-    if (item.parentElement) item.parentElement.isVacated = true;
     if (item.matches(":focus-within")) (item.nextElementSibling ?? item.previousElementSibling)?.focus({ preventScroll: true });
     item.remove();
   }
@@ -87,7 +101,7 @@
   setInterval(() => {
     for (const [item, due] of leaving) {
       if (!item.isConnected) leaving.delete(item);
-      else if (Date.now() > due && !inUse(item)) steadily(item.parentElement, () => remove(item));
+      else if (Date.now() > due && !inUse(item)) steadily(() => remove(item));
     }
   }, 500);
 
@@ -126,7 +140,7 @@
       await morph(updates);
     };
     // Rows keep their height, so a change to rows alone moves nothing, and needs no measuring.
-    await (order || updates.some(([item]) => !item.matches(".row, .summary")) ? steadily(region, change) : change());
+    await (order || updates.some(([item]) => !item.matches(".row, .summary")) ? steadily(change, region) : change());
     updates.forEach(([item], index) => {
       if (item.hasAttribute("data-parting")) leave(item, PARTING_MS);
       else if (leaving.delete(item)) item.removeAttribute("data-local-gone");

@@ -43,7 +43,9 @@ def test_an_unwritable_data_folder_gets_one_line(new_deck):
     [
         (["--server", "ftp://localhost"], "must begin with http:// or https://"),
         (["--server", "localhost:port"], "is not a URL"),
-        (["--server", "http://opencode:hunter2@localhost"], "set OPENCODE_PASSWORD instead"),
+        (["--server", "http://opencode:hunter2@localhost:port"], "is not a URL"),
+        (["--notify", "carrier-pigeon://hunter2", "--port", "0"], "Apprise does not know"),
+        (["--public-url", "https://example.com/fleet"], "cannot have a path"),
         (["--port", "eighty"], "is not a number"),
         (["token", "--role", "king"], "is not one of viewer"),
         (["--prot", "1"], "See `fleetdeck --help`"),

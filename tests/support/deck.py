@@ -1,6 +1,8 @@
 """A real fleetdeck process, with a home of its own."""
 
+import contextlib
 import json
+import sqlite3
 import os
 import signal
 import subprocess
@@ -112,10 +114,28 @@ class Deck:
     def post(self, path, body=None, **options):
         return self.call("POST", path, body, **options)
 
+    def put(self, path, body=None, **options):
+        return self.call("PUT", path, body, **options)
+
+    def impatient(self, **thresholds):
+        self.put("/settings", {"thresholds": thresholds})
+        return self
+
+    def findings(self, kind=None):
+        return [finding for finding in self.items("/findings") if kind in (None, finding["kind"])]
+
+    def finding(self, kind, seconds=20):
+        (found,) = until(lambda: self.findings(kind), seconds)
+        return found
+
     def refusal(self, path, body=None, method="POST", **options):
         response = self.request(method, path, body, **options)
         assert not response.is_success, response.text
         return response.status_code, response.json()["detail"]
+
+    def stored(self, query):
+        with contextlib.closing(sqlite3.connect(self.data / "fleetdeck.sqlite3", isolation_level=None)) as database:
+            return database.execute(query).fetchall()
 
     def servers(self):
         return self.get("/summary")["servers"]

@@ -1,0 +1,80 @@
+"""How much of a budget is used."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from sessions_app.fleet.preferences import Caps
+from sessions_app.fleet.wording import amount, duration, money
+
+WARNING_SHARE = 0.8
+UNITS = {"usd": 1_000_000, "tokens": 1, "minutes": 60_000, "subagents": 1}  # what each is counted in
+
+
+class Used(NamedTuple):
+    usd: int = 0
+    tokens: int = 0
+    minutes: int = 0
+    subagents: int = 0
+
+
+def worded(kind: str, count: int) -> str:
+    if kind == "usd":
+        return money(count)
+    return duration(count) if kind == "minutes" else amount(count) if kind == "tokens" else f"{count:,}"
+
+
+class Meter(NamedTuple):
+    kind: str
+    used: int
+    cap: int
+
+    @property
+    def room(self) -> int:
+        """What may still be used before it trips. For subagents that is at the one too many."""
+        return self.cap - self.used + (self.kind == "subagents")
+
+    @property
+    def reached(self) -> bool:
+        return self.room <= 0
+
+    @property
+    def share(self) -> float:
+        return self.used / self.cap if self.cap else float(self.reached)
+
+    def __str__(self) -> str:
+        noun = {"tokens": " tokens", "minutes": " of work", "subagents": " subagents"}.get(self.kind, "")
+        return f"{worded(self.kind, self.used)} of {worded(self.kind, self.cap)}{noun}"
+
+    @property
+    def left(self) -> str:
+        return f"{self} used, {worded(self.kind, max(self.cap - self.used, 0))} left"
+
+    @property
+    def suggestion(self) -> str:
+        """A higher cap, as a person would type it."""
+        higher = max(2 * self.cap, self.used + self.cap // 2, 1)
+        return worded(self.kind, max(higher, 100) if self.kind == "usd" else higher)
+
+
+def meters(caps: Caps, used: Used) -> list[Meter]:
+    capped = caps.model_dump(exclude_none=True).items()
+    return [Meter(kind, getattr(used, kind), round(cap * UNITS[kind])) for kind, cap in capped]
+
+
+def tightest(among: Iterable[Meter]) -> Meter | None:
+    return max(among, key=lambda meter: (meter.reached, meter.share), default=None)
+
+
+def typed(caps: Caps) -> dict[str, str]:
+    """Each cap in full, as a person would type it."""
+    forms = {"usd": "${}", "tokens": "{}", "minutes": "{}m", "subagents": "{}"}
+    given = caps.model_dump(exclude_none=True)
+    return {
+        kind: form.format(f"{given[kind]:,.6f}".rstrip("0").rstrip(".")) if kind in given else ""
+        for kind, form in forms.items()
+    }
+
+
+def described(caps: Caps) -> str:
+    nouns = {"tokens": " tokens", "subagents": " subagents"}
+    return ", ".join(text + nouns.get(kind, "") for kind, text in typed(caps).items() if text) or "No cap"

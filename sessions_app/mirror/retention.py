@@ -1,0 +1,57 @@
+"""Prunes old detail, if a person has set a retention. Sessions and the sums of their spend stay."""
+
+import asyncio
+import contextlib
+from typing import Any
+
+from django.db import Error as DatabaseError
+from django.db import transaction
+from django.db.models import F, QuerySet
+
+from sessions_app import clock
+from sessions_app.hub import hub
+from sessions_app.models import Alert, Ask, Command, Finding, Hold, InboxItem, LedgerRow, Session, Step
+from sessions_app.queries import rules
+from sessions_app.tasks import reading, writing
+
+LOOK_SECONDS = 3600
+SESSIONS_AT_ONCE, ROWS_AT_ONCE = 20, 500  # so that pruning never keeps an ask or a hold waiting
+
+
+async def keep_pruning() -> None:
+    changed = asyncio.Event()
+    with hub.subscribed(["rules"], changed.set):
+        while True:
+            changed.clear()
+            with contextlib.suppress(DatabaseError):
+                if days := (await reading(rules.preferences)).retention_days:
+                    while not changed.is_set() and await writing(prune_some, clock.now() - days * clock.DAY):  # noqa: ASYNC110
+                        await asyncio.sleep(0.05)
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(changed.wait(), LOOK_SECONDS)
+
+
+@transaction.atomic
+def prune_some(before: int) -> bool:
+    """Returns whether there may be more. A tree keeps everything until the whole of it has been quiet that long."""
+    old_roots = Session.objects.filter(parent_id=None, tree_updated__lt=before, tree_working=0).values("id")
+    unpruned = Session.objects.filter(root_id__in=old_roots, stale=False, pruned__lte=F("updated"))
+    ids = list(unpruned.values_list("id", flat=True)[:SESSIONS_AT_ONCE])
+    for model in (Step, LedgerRow):
+        model.objects.filter(session_id__in=ids).delete()
+    # So that a later reading of its history does not book those steps again.
+    Session.objects.filter(id__in=ids).update(pruned=before)
+    old: tuple[QuerySet[Any], ...] = (
+        Ask.objects.filter(closed__range=(1, before)),
+        Finding.objects.filter(cleared__range=(1, before)),
+        InboxItem.objects.filter(queued__lt=before).exclude(status=InboxItem.WAITING),
+        Alert.objects.filter(created__lt=before - clock.DAY),
+        Command.objects.filter(created__lt=before)
+        .exclude(id__in=Hold.objects.values("stop_id"))
+        .exclude(status="running"),
+    )
+    gone = [
+        rows.model.objects.filter(pk__in=list(rows.values_list("pk", flat=True)[:ROWS_AT_ONCE])).delete()[0]
+        for rows in old
+    ]
+    return bool(ids) or any(gone)

@@ -1,0 +1,102 @@
+"""What fleetdeck does when nobody is there, and what it has noticed."""
+
+from django.db import models
+
+from sessions_app.fleet.preferences import Caps
+
+
+class Setting(models.Model):
+    """One field of `fleet.preferences.Preferences`. One that is not stored has its default."""
+
+    id = models.TextField(primary_key=True)
+    value = models.JSONField(null=True)
+    changed = models.BigIntegerField()
+
+
+class Budget(models.Model):
+    """On a session and all below it. One with no caps is kept, so that the default does not come back."""
+
+    id = models.TextField(primary_key=True)  # the session's
+    caps = models.JSONField()
+    worked = models.BigIntegerField(default=0)  # milliseconds, as last counted
+
+    @property
+    def limits(self) -> Caps:
+        return Caps.model_construct(**self.caps)
+
+
+class TreePolicy(models.Model):
+    id = models.TextField(primary_key=True)  # the session's
+    parts = models.JSONField()
+
+
+class Applied(models.Model):
+    """What policies have changed in a session, to be undone when they no longer apply."""
+
+    id = models.TextField(primary_key=True)  # the session's
+    detached = models.BooleanField(default=False)
+    briefed = models.BooleanField(default=False)
+
+
+class Finding(models.Model):
+    KINDS = {
+        "stalled": "Stalled ask",
+        "loop": "Loop",
+        "silent": "Silent",
+        "rate_limited": "Rate limited",
+        "reask": "Asked again",
+        "fan_out": "Fan-out",
+        "cut_off": "Cut off",
+        "unreachable": "Unguarded",
+        "wake_storm": "Wake storm",
+        "over_budget": "Budget",
+    }
+
+    id = models.TextField(primary_key=True)
+    key = models.TextField()  # the same for as long as its cause is the same
+    kind = models.TextField()
+    server = models.IntegerField(null=True)
+    session_id = models.TextField(default="")  # empty if it is about a leaf, a server or the fleet
+    path = models.JSONField(default=list)  # [id, title] from the root to that session
+    headline = models.TextField()  # code is in backticks
+    evidence = models.JSONField()
+    since = models.BigIntegerField()  # when its cause began
+    raised = models.BigIntegerField()
+    cleared = models.BigIntegerField(default=0)
+    ignored = models.BooleanField(default=False)
+    cost = models.BigIntegerField(default=0)  # since it began
+    unpriced = models.BigIntegerField(default=0)
+    baseline = models.JSONField(default=dict)  # the totals that those are counted from
+
+    class Meta:
+        indexes = [models.Index(fields=["cleared"], name="finding_open")]
+
+
+class Alert(models.Model):
+    KINDS = Finding.KINDS | {"failed": "Failed tree", "finished": "Finished tree"}
+    USUAL_KINDS = [kind for kind in KINDS if kind != "finished"]
+
+    key = models.TextField(unique=True)  # so that a restart repeats none
+    kind = models.TextField()
+    title = models.TextField()
+    body = models.TextField()
+    path = models.TextField()
+    created = models.BigIntegerField()
+
+
+class AlertTarget(models.Model):
+    url = models.TextField(unique=True)  # holds a secret, so only `shown` goes to a page or a log
+    shown = models.TextField()
+    kinds = models.JSONField()
+    from_flag = models.BooleanField(default=False)
+    sent_through = models.BigIntegerField()  # the last alert that it has had, or did not want
+    sent = models.BigIntegerField(default=0)
+    problem = models.TextField(default="")
+    failing_since = models.BigIntegerField(default=0)
+
+
+class Owed(models.Model):
+    """A session whose final result fleetdeck has to pass to its parent, because it was freed from a foreground call."""
+
+    id = models.TextField(primary_key=True)  # the session's
+    since = models.BigIntegerField()

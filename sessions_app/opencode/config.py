@@ -1,0 +1,10 @@
+"""fleetdeck, as OpenCode's config names it."""
+
+from typing import Any
+
+NAME = "fleetdeck"  # OpenCode puts it before each tool's own
+
+
+def mcp_config(url: str, token: str) -> dict[str, Any]:
+    server = {"type": "remote", "url": f"{url}/mcp", "headers": {"Authorization": f"Bearer {token}"}}
+    return {"servers": {NAME: server | {"oauth": False, "codemode": False}}}

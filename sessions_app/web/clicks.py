@@ -1,0 +1,56 @@
+"""A posted button: `do=<verb>:<what it applies to>`, with the fields of its form."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from sessions_app.control.refusal import Refusal
+from sessions_app.fleet import amounts
+from sessions_app.fleet.budgets import UNITS
+from sessions_app.web.access import Request
+
+Read = TypeVar("Read")
+
+
+class Click:
+    def __init__(self, request: Request) -> None:
+        self.request, self.actor, self.post = request, request.actor, request.POST
+        self.verb, _, self.target = self.field("do").partition(":")
+        self.key = request.headers.get("Idempotency-Key", "")
+
+    def field(self, name: str) -> str:
+        return str(self.post.get(name, ""))
+
+    def fields(self, name: str) -> list[str]:
+        return [str(value) for value in self.post.getlist(name)]
+
+    def read(self, name: str, reader: Callable[[str], Read], label: str = "") -> Read | None:
+        """None if it was left empty."""
+        try:
+            return reader(self.field(name)) if self.field(name).strip() else None
+        except ValueError as error:
+            raise Refusal(f"{label}: {error}" if label else str(error), 422) from None
+
+    @property
+    def number(self) -> int:
+        return int(self.target) if self.target.isdecimal() and len(self.target) < 10 else 0
+
+    @property
+    def text(self) -> str:
+        return self.field("text")
+
+    @property
+    def session(self) -> str:
+        return self.field("session")
+
+    @property
+    def sessions(self) -> list[str]:
+        """The button's own, or else the selection."""
+        return [self.target] if self.target else self.fields("selected")
+
+    def caps(self) -> dict[str, Any]:
+        """Those that the form has a field for."""
+        return {kind: self.field(kind) for kind in UNITS if kind in self.post}
+
+    def policy(self) -> dict[str, Any]:
+        parts: dict[str, Any] = {name: self.field(name) or None for name in ("questions", "runaway", "briefing")}
+        return parts | {"after_seconds": self.read("after_seconds", lambda typed: amounts.seconds(typed, bare=1))}

@@ -1,0 +1,106 @@
+"""Findings, budgets, policies, launching and alerts, on the pages."""
+
+from django.http import HttpRequest, HttpResponse
+from django.views.decorators.http import require_safe
+
+from sessions_app import clock
+from sessions_app.control import launch
+from sessions_app.control.refusal import Refusal
+from sessions_app.models import Alert, Role, TreePolicy
+from sessions_app.opencode.errors import OpenCodeError
+from sessions_app.queries import activity, rules, sessions
+from sessions_app.queries import findings as queries
+from sessions_app.queries.asks import answer_text
+from sessions_app.web.access import needs
+from sessions_app.web.pages import followed, page
+from sessions_app.web.params import Params, number, picked, session_in
+from sessions_app.web.regions import Fragments, region
+from sessions_app.web.rendering import macros
+
+CARDS = 50
+
+
+@region("findings", pace=0.1)
+def findings(params: Params) -> Fragments:
+    below = session_in(params) if "session" in params else None
+    found = [finding for finding in queries.open_findings(below) if finding.kind != "stalled"]
+    if server := number(params, "server", 0):
+        found = [finding for finding in found if finding.server in (server, None)]
+    room, draw = number(params, "cards", CARDS, 5000), macros("findings")
+    named = {one for finding in found[:room] for one in finding.evidence.get("sessions", ())[:5]}
+    titles = sessions.titles(named)
+    fragments = {f"finding-{finding.id}": draw.card(finding, titles, answer_text) for finding in found[:room]}
+    if len(found) > room:
+        fragments["findings-more"] = macros("asks").more("findings", len(found) - room, room * 4)
+    return fragments
+
+
+@region("session:{session}", "rules")
+def limits(params: Params) -> Fragments:
+    """The budgets and the policy that a session is under."""
+    session = session_in(params)
+    budgets = rules.budgets(session.lineage)
+    tops = [top for top in (sessions.get(top_id) for top_id in reversed(session.lineage) if top_id in budgets) if top]
+    metered = [(top, rules.tree_meters(top, budgets[top.id].limits, budgets[top.id].worked)) for top in tops]
+    cannot_bind = any(
+        budgets[top.id].caps.keys() & {"usd", "tokens"} == {"usd"} and rules.is_unpriced(top) for top in tops
+    )
+    return {"limits-shown": macros("limits").in_force(session, metered, cannot_bind, rules.policy_of(session))}
+
+
+@needs(Role.OPERATOR)
+@require_safe
+def budget_dialog(request: HttpRequest) -> HttpResponse:
+    session = session_in(picked(request.GET, "session"))
+    budget = rules.budgets([session.id]).get(session.id)
+    held = bool(session.hold and session.hold["actor_kind"] == "budget" and session.hold["top"])
+    used = rules.tree_used(session, rules.worked(session))
+    return HttpResponse(
+        macros("limits").budget(session, budget and budget.limits, used, rules.is_unpriced(session), held)
+    )
+
+
+@needs(Role.OPERATOR)
+@require_safe
+def policy_dialog(request: HttpRequest) -> HttpResponse:
+    session = session_in(picked(request.GET, "session"))
+    own = TreePolicy.objects.filter(id=session.id).values_list("parts", flat=True).first() or {}
+    above = rules.Policies(rules.preferences().policy, [session.lineage]).of(session.lineage[:-1])
+    return HttpResponse(macros("limits").policy(session, own, above))
+
+
+@needs(Role.OPERATOR)
+@require_safe
+def launch_page(request: HttpRequest) -> HttpResponse:
+    chosen = rules.preferences()
+    directories = [directory for named in sessions.projects().values() for directory in named]
+    inherited = rules.Policies(chosen.policy, []).of([])
+    return page(
+        request, "launch", chosen=chosen, inherited=inherited, directories=directories[:500], servers=followed()
+    )
+
+
+@needs(Role.OPERATOR)
+@require_safe
+async def launch_choices(request: HttpRequest) -> HttpResponse:
+    params, draw = picked(request.GET, "server", "directory"), macros("limits")
+    try:
+        agents, models = await launch.offered_in(
+            number(params, "server", 0), launch.clean_directory(params.get("directory", ""))
+        )
+    except (Refusal, OpenCodeError) as error:
+        return HttpResponse(macros("commands").refusal(str(error)))
+    return HttpResponse(draw.choices(agents, models))
+
+
+@region("alerts", pace=0.1, on_load=False)
+def alerts(params: Params) -> Fragments:
+    """The latest, unseen on the page: the browser turns new ones into notifications."""
+    latest = Alert.objects.order_by("-id")[:20]
+    return {f"alert-{alert.id}": macros("findings").alert(alert) for alert in reversed(latest)}
+
+
+@require_safe
+def away(request: HttpRequest) -> HttpResponse:
+    absence = queries.while_away(number(picked(request.GET, "since"), "since", clock.now(), clock.now()))
+    return HttpResponse(macros("findings").away(absence, queries.LISTED, activity.KINDS) if absence else "")
