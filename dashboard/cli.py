@@ -2,12 +2,9 @@
 
 import argparse
 import asyncio
-import contextlib
 import os
-import signal
 import sys
-import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path

@@ -40,15 +40,15 @@ async def _server(server: Server, ledger_file: Path | None) -> AsyncIterator[Che
             yield Check(OK, "password", "It is accepted.")
             tried = f"fleetdeck was run on {' and '.join(RUN_ON)}, and checked against the types of {CHECKED_AGAINST}."
             yield Check(OK if version in RUN_ON else NOTE, "version", f"OpenCode {version}. {tried}")
-            if client.skew:
+            stage = "stream"
+            async with asyncio.timeout(5), client.events():
+                yield Check(OK, "stream", "Events arrive.")
+            if abs(client.skew) > 1000:
                 yield Check(
                     NOTE,
                     "clock",
                     f"Its clock is {duration(abs(client.skew))} off this machine's. fleetdeck allows for that.",
                 )
-            stage = "stream"
-            async with asyncio.timeout(5), client.events():
-                yield Check(OK, "stream", "Events arrive.")
             await client.probe()
             yield await _ledger(
                 client, ledger_file or (ledger.local_file() if client.is_fork and not server.url else None)

@@ -4,11 +4,10 @@ from typing import Annotated, Any
 
 from django.http import HttpRequest
 from ninja import Body as Raw
-from ninja import Path, Router
+from ninja import Path
 from pydantic import Field
 
-from sessions_app.api.base import router
-from sessions_app.api.base import Body, key_of
+from sessions_app.api.base import Body, key_of, router
 from sessions_app.api.commands import reported
 from sessions_app.api.guarding import meters_out
 from sessions_app.api.shapes import CommandOut, server_out

@@ -2,11 +2,9 @@
 
 from typing import Any
 
-from ninja import Router
 from pydantic import Field
 
-from sessions_app.api.base import router
-from sessions_app.api.base import Body, key_of
+from sessions_app.api.base import Body, key_of, router
 from sessions_app.api.shapes import CommandOut, command_out
 from sessions_app.control import answer, resume, runner, shells, steer, stop, switch, wrap_up
 from sessions_app.control.refusal import Refusal

@@ -3,11 +3,9 @@
 from typing import Annotated, Any
 
 from django.http import HttpRequest
-from ninja import Router
 from pydantic import BaseModel, Field
 
-from sessions_app.api.base import router
-from sessions_app.api.base import Body, Limit, Offset, Page, dollars, key_of, paged
+from sessions_app.api.base import Body, Limit, Offset, Page, dollars, key_of, paged, router
 from sessions_app.api.commands import reported
 from sessions_app.api.shapes import CommandOut
 from sessions_app.control import budgets, launch, preferences
@@ -19,7 +17,6 @@ from sessions_app.models import Finding, TreePolicy
 from sessions_app.queries import findings, rules
 from sessions_app.web.access import Request
 from sessions_app.web.params import session_in
-
 
 
 class FindingOut(BaseModel):
@@ -144,7 +141,9 @@ async def launch_session(request: Request, body: LaunchIn) -> Any:
             f"Say which `server`: {', '.join(f'{one.id} ({one})' for one in known.values()) or 'none is followed'}.",
             422,
         )
-    given = body.model_dump(include={"title", "agent", "model", "policy"}) | {"budget": body.budget.given}
+    given: dict[str, Any] = body.model_dump(include={"title", "agent", "model", "policy"}) | {
+        "budget": body.budget.given
+    }
     server = body.server or next(iter(known), 0)
     return await reported(
         await launch.launch(request.actor, server, body.directory, body.prompt, key=key_of(request), **given)

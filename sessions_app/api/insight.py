@@ -3,11 +3,10 @@
 from typing import Annotated, Any
 
 from django.http import HttpRequest
-from ninja import Query, Router, Schema
+from ninja import Query, Schema
 from pydantic import Field
 
-from sessions_app.api.base import router
-from sessions_app.api.base import Limit, Offset, Page, dollars, zone_in
+from sessions_app.api.base import Limit, Offset, Page, dollars, router, zone_in
 from sessions_app.api.shapes import StepOut, Used, step_out, used
 from sessions_app.fleet.money import Tally
 from sessions_app.fleet.steps import open_calls
@@ -20,7 +19,6 @@ from sessions_app.web.access import Request
 from sessions_app.web.costs import csv_of, scope_in
 from sessions_app.web.params import picked, session_in
 from sessions_app.web.rendering import link
-
 
 
 class ScopeIn(Schema):

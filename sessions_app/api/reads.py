@@ -1,10 +1,8 @@
 from typing import Any
 
 from django.http import Http404, HttpRequest
-from ninja import Router
 
-from sessions_app.api.base import router
-from sessions_app.api.base import Limit, Offset, Page, dollars, paged, zone_in
+from sessions_app.api.base import Limit, Offset, Page, dollars, paged, router, zone_in
 from sessions_app.api.shapes import (
     AskOut,
     CommandOut,
@@ -25,7 +23,6 @@ from sessions_app.web.access import Request
 from sessions_app.web.fleet import filter_in
 from sessions_app.web.pages import followed
 from sessions_app.web.params import picked, session_in
-
 
 
 @router.get("/sessions", response=Page[SessionOut])

@@ -6,6 +6,7 @@ hangs can be killed.
 
 import json
 import logging
+import os
 import sys
 from urllib.parse import urlsplit
 
@@ -39,4 +40,5 @@ def run(url: str, title: str, body: str) -> dict[str, str]:
 
 
 if __name__ == "__main__":
-    json.dump(run(**json.load(sys.stdin)), sys.stdout)
+    print(json.dumps(run(**json.load(sys.stdin))), flush=True)
+    os._exit(0)  # the sooner that a send is noted, the less likely it is that a crash repeats it

@@ -221,7 +221,7 @@ class Halt:
 
 
 async def pause_schedule(follower: Follower, hold: Hold, schedule_id: str) -> bool:
-    if hold not in holds.on(hold.session_id) or schedule_id in hold.schedules:
+    if not schedule_id or hold not in holds.on(hold.session_id) or schedule_id in hold.schedules:
         return False
     holds.change(hold, schedules=[*hold.schedules, schedule_id])
     await follower.client.set_schedule(schedule_id, paused=True)

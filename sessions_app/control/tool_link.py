@@ -8,7 +8,6 @@ from sessions_app.opencode.client import Client
 from sessions_app.opencode.config import NAME, mcp_config
 
 
-
 def config_lines(token: str) -> str:
     return json.dumps({"mcp": mcp_config(settings.PUBLIC_URL, token)}, indent=2)
 

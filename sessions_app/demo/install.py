@@ -19,20 +19,23 @@ class OpenCodeMissing(Exception):
 
 
 def opencode_binary(version: str = VERSION) -> Path:
-    """Install `version` with npm, once, in fleetdeck's cache. Without npm, take the one on PATH."""
+    """Install `version` with npm. Without npm, take the one on PATH."""
     machine = platform.machine().lower()
     package = f"@opencode/cli-{sys.platform}-{_ARCHITECTURES.get(machine, machine)}"
-    cache = Path(os.environ.get("FLEETDECK_CACHE_DIR") or platformdirs.user_cache_path("fleetdeck"))
-    folder = cache / f"opencode-{version}"
-    binary = folder / "node_modules" / package / "bin" / "opencode"
-    if binary.exists():
-        return binary
-    if npm := shutil.which("npm"):
-        _install(npm, f"{package}@{version}", folder)
-        return binary
+    if folder := npm_package(package, version):
+        return folder / "bin" / "opencode"
     if found := shutil.which("opencode"):
         return Path(found)
     raise OpenCodeMissing("The demo needs OpenCode: install npm, or put `opencode` on PATH.")
+
+
+def npm_package(name: str, version: str) -> Path | None:
+    """Its folder in fleetdeck's cache, where it is installed the first time. None if that takes a missing npm."""
+    cache = Path(os.environ.get("FLEETDECK_CACHE_DIR") or platformdirs.user_cache_path("fleetdeck"))
+    folder = cache / f"{name.strip('@').replace('/', '-')}-{version}"
+    if not folder.exists() and (npm := shutil.which("npm")):
+        _install(npm, f"{name}@{version}", folder)
+    return folder / "node_modules" / name if folder.exists() else None
 
 
 def _install(npm: str, package: str, folder: Path) -> None:
@@ -48,7 +51,3 @@ def _install(npm: str, package: str, folder: Path) -> None:
             raise OpenCodeMissing(f"npm could not install {package}: {cause}")
         if not folder.exists():
             staged.rename(folder)
-
-
-if __name__ == "__main__":
-    print(opencode_binary(*sys.argv[1:]))

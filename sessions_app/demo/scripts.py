@@ -31,7 +31,7 @@ def _agent(plan: Sequence[Reply] | Callable[[Request], Reply], closing: str) -> 
     """Follows its plan at a believable pace and price, and acknowledges whatever a person tells it."""
 
     def reply(request: Request) -> Reply:
-        if "You MUST summarize" in request.texts("user")[-1]:
+        if "<template>" in request.texts("user")[-1]:
             return Reply("## Objective\n- Carry on with the task.\n\n## Next Move\n1. Go on.")
         planned = (
             plan(request) if callable(plan) else plan[request.turn] if request.turn < len(plan) else Reply(closing)
@@ -107,12 +107,20 @@ def _orchestrate(request: Request) -> Reply:
     """Uses fleetdeck's tools: looks at its two children, answers the one and stops the other."""
     children = re.findall(r"background \(sessionID: (\w+)", request.heard)
     if len(children) < 2:
-        return Reply("I will try two approaches at once.", [_background("Add an index"), _background("Rewrite in Rust")])
+        return Reply(
+            "I will try two approaches at once.", [_background("Add an index"), _background("Rewrite in Rust")]
+        )
     plan = [
         Reply("Giving them a moment.", [shell("sleep 10")]),
         Reply("How are they doing?", [Call("fleetdeck_subagent_list", {})]),
-        Reply("One has a question that I can answer.", [Call("fleetdeck_subagent_answer", {"sessionID": children[0], "answers": ["Yes"]})]),
-        Reply("The index is enough.", [Call("fleetdeck_subagent_stop", {"sessionIDs": [children[1]], "reason": "The index is enough."})]),
+        Reply(
+            "One has a question that I can answer.",
+            [Call("fleetdeck_subagent_answer", {"sessionID": children[0], "answers": ["Yes"]})],
+        ),
+        Reply(
+            "The index is enough.",
+            [Call("fleetdeck_subagent_stop", {"sessionIDs": [children[1]], "reason": "The index is enough."})],
+        ),
     ]
     return plan[request.turn - 1] if request.turn <= len(plan) else Reply("Search is fast again, with an index.")
 

@@ -55,7 +55,8 @@ class HoldKeeper:
             case facts.ItemQueued() if fact.kind == "user" and holds.on(session_id):
                 self._prompted(fact)
             case facts.RunStarted() if holds.on(session_id):
-                enforce.count_wake(session_id)
+                if all(fact.at >= hold.placed for hold in holds.on(session_id)):  # else it is the run that was stopped
+                    enforce.count_wake(session_id)
                 prompt = self._parents_prompts.pop(session_id, "")
                 _try(enforce.interrupt_wake(self._follower, session_id, by_parent=prompt))
             case facts.SessionDeleted():

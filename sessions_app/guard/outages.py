@@ -72,7 +72,9 @@ class Outages:
             since, own = self._lost.get(server.id, (server.heard, False))
             mattered = server.id in with_work | self._had_work and since > 0
             long = mattered and look.older_than(since, look.limits.unreachable_seconds)
-            if not server.live:
+            if not server.live and server.heard > since:  # it came back, and went again, between two looks
+                self._lost[server.id] = server.heard, False
+            elif not server.live:
                 self._lost[server.id] = since, own
                 self._had_work |= with_work & {server.id}
                 if long and look.older_than(self._started, look.limits.unreachable_seconds):

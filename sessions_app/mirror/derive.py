@@ -106,8 +106,10 @@ def _show_holds(session: Session, holds: list[Hold]) -> None:
     session.held = not session.deleted and any(not hold.quiet for hold in holds)
     session.hold = None
     if holds:
-        # A budget's is the hardest to lift, so it is the one to know about.
-        hold = max(holds, key=lambda hold: (hold.actor_kind == "budget", hold.placed))
+        # The one that is hardest to lift is the one to know about.
+        hold = max(
+            holds, key=lambda hold: (hold.actor_kind == "budget", hold.actor_kind != "agent", hold.top, hold.placed)
+        )
         shown = ("stop_id", "top", "actor", "actor_kind", "reason", "placed", "expires", "wakes")
         session.hold = {name: getattr(hold, name) for name in shown}
 

@@ -6,16 +6,16 @@ from typing import Any
 
 from django.db import Error as DatabaseError
 from django.db import transaction
-from django.db.models import F, QuerySet
+from django.db.models import Q, QuerySet
 
 from sessions_app import clock
 from sessions_app.hub import hub
 from sessions_app.models import Alert, Ask, Command, Finding, Hold, InboxItem, LedgerRow, Session, Step
-from sessions_app.queries import rules
+from sessions_app.queries import rules, sessions
 from sessions_app.tasks import reading, writing
 
 LOOK_SECONDS = 3600
-SESSIONS_AT_ONCE, ROWS_AT_ONCE = 20, 500  # so that pruning never keeps an ask or a hold waiting
+ROWS_AT_ONCE = 500  # so that pruning never keeps an ask or a hold waiting
 
 
 async def keep_pruning() -> None:
@@ -33,14 +33,14 @@ async def keep_pruning() -> None:
 
 @transaction.atomic
 def prune_some(before: int) -> bool:
-    """Returns whether there may be more. A tree keeps everything until the whole of it has been quiet that long."""
-    old_roots = Session.objects.filter(parent_id=None, tree_updated__lt=before, tree_working=0).values("id")
-    unpruned = Session.objects.filter(root_id__in=old_roots, stale=False, pruned__lte=F("updated"))
-    ids = list(unpruned.values_list("id", flat=True)[:SESSIONS_AT_ONCE])
+    """Returns whether there may be more. A working tree keeps all its steps, which its budget may be counting."""
+    kept = Session.objects.filter(Q(stale=True) | Q(root_id__in=[root.id for root in sessions.working_roots()]))
+    old_steps = Step.objects.filter(ended__range=(1, before - 1)).exclude(session_id__in=kept.values("id"))
+    ids = set(old_steps.values_list("session_id", flat=True)[:ROWS_AT_ONCE])
     for model in (Step, LedgerRow):
-        model.objects.filter(session_id__in=ids).delete()
+        model.objects.filter(session_id__in=ids, started__lt=before).delete()
     # So that a later reading of its history does not book those steps again.
-    Session.objects.filter(id__in=ids).update(pruned=before)
+    Session.objects.filter(id__in=ids, pruned__lt=before).update(pruned=before)
     old: tuple[QuerySet[Any], ...] = (
         Ask.objects.filter(closed__range=(1, before)),
         Finding.objects.filter(cleared__range=(1, before)),

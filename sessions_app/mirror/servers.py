@@ -28,7 +28,11 @@ def flagged() -> dict[str, str]:
 
 
 def address_of(server: Server) -> Address:
-    return Address(server.url, server.password or flagged().get(server.url, "")) if server.url else local_service()
+    if not server.url:
+        return local_service()
+    # Never to one that was added in Settings: that would hand it another server's password.
+    from_flag = flagged().get(server.url, "" if server.saved else os.environ.get("OPENCODE_PASSWORD", ""))
+    return Address(server.url, server.password or from_flag)
 
 
 def follower_of(server: int) -> Follower:

@@ -182,12 +182,16 @@ class Client(Connection):
 
     async def active_schedules(self, session_id: str) -> list[str]:
         """Boots the session's directory. Refused with 403 where schedules are turned off."""
-        schedules = await self._list(wire.Schedule, "/api/experimental/schedule", sessionID=session_id)
-        return [schedule.id for schedule in schedules if schedule.status == "active"]
+        for name in ("schedule", "automation"):  # later releases call them the second
+            with gone_is_fine():
+                listed = self._each(wire.Schedule, await self._data(f"/api/experimental/{name}", sessionID=session_id))
+                return [schedule.id for schedule in listed if schedule.status == "active"]
+        return []
 
     async def set_schedule(self, schedule_id: str, *, paused: bool) -> None:
+        name = "automation" if schedule_id.startswith("aut_") else "schedule"
         with gone_is_fine():
-            await self.call("POST", f"/api/experimental/schedule/{schedule_id}/{'pause' if paused else 'resume'}")
+            await self.call("POST", f"/api/experimental/{name}/{schedule_id}/{'pause' if paused else 'resume'}")
 
     async def reply_to_form(self, session_id: str, form_id: str, directory: str, answer: dict[str, Any]) -> None:
         path = f"/api/session/{session_id or translate.GLOBAL}/form/{form_id}"

@@ -11,6 +11,8 @@ from typing import Any
 import httpx
 from httpx_sse import SSEError, aconnect_sse
 
+from sessions_app import clock
+from sessions_app.opencode.translate import time_in_id
 from sessions_app.opencode.discovery import Address
 from sessions_app.opencode.errors import NoAnswer, OpenCodeError, Refused, Unreachable, Unsupported, WrongPassword
 from sessions_app.opencode.text import load_json, one_line
@@ -20,7 +22,7 @@ SILENCE_SECONDS = 20  # the stream's heartbeat comes every 15
 # A server that is kept busy for seconds gets replaced by its own clients.
 READS_AT_ONCE = 4
 WRITES_AT_ONCE = 16
-SKEW_NOTICED = 2500
+CLOCK_SLACK = 50
 
 
 class Connection:
@@ -71,13 +73,11 @@ class Connection:
     async def version(self) -> str:
         """The server's version, once it is plain that it is an OpenCode 2."""
         try:
-            response = await self.send("GET", "/api/info")
-            self._compare_clocks(response)
-            return one_line(str(load_json(response.text)["version"]), 40)
+            return one_line(str((await self.call("GET", "/api/info"))["version"]), 40)
         except Refused as refusal:
             if refusal.status == 503:  # still starting
                 raise
-        except (ValueError, KeyError, TypeError):
+        except (Unsupported, KeyError, TypeError):
             pass
         url, old = self.address.url, ""
         with contextlib.suppress(OpenCodeError, KeyError, TypeError):
@@ -86,24 +86,27 @@ class Connection:
             raise Unsupported(f"{url} is OpenCode {old}, and fleetdeck needs OpenCode 2. Upgrade it.")
         raise Unsupported(f"{url} answers, but not as an OpenCode 2 server. Check the URL.")
 
-    def _compare_clocks(self, response: httpx.Response) -> None:
-        """A Date has whole seconds. The skew changes only by more than that error, so that a time read twice agrees."""
-        if "Date" in response.headers and response.elapsed.total_seconds() < 1:
-            ahead = round((parsedate_to_datetime(response.headers["Date"]).timestamp() + 0.5 - time.time()) * 1000)
-            if abs(ahead - self.skew) > SKEW_NOTICED:
-                self.skew = ahead if abs(ahead) > SKEW_NOTICED else 0
+    def _compare_clocks(self, greeting: str, asked: int, answered: int) -> None:
+        """The greeting's id was made between those two moments.
+
+        The skew changes only if it cannot be right, so that a time that is read twice stays the same.
+        """
+        with contextlib.suppress(ValueError, KeyError, TypeError):
+            theirs = time_in_id(load_json(greeting)["id"], asked + self.skew)
+            fitting = (skew for skew in (0, self.skew) if asked - CLOCK_SLACK <= theirs - skew <= answered + CLOCK_SLACK)
+            self.skew = next(fitting, theirs - (asked + answered) // 2)
 
     @contextlib.asynccontextmanager
     async def events(self) -> AsyncIterator[AsyncIterator[str]]:
         """Subscribe. No event is missed from the moment that this is entered."""
-        timeout = httpx.Timeout(ANSWER_SECONDS, read=SILENCE_SECONDS)
+        timeout, asked = httpx.Timeout(ANSWER_SECONDS, read=SILENCE_SECONDS), clock.now()
         with self._translated():
             async with aconnect_sse(self._http, "GET", "/api/event", timeout=timeout) as source:
                 if source.response.is_error:
                     await source.response.aread()
                     self._check(source.response)
                 texts = (event.data async for event in source.aiter_sse() if event.data)
-                await anext(texts, None)  # `server.connected`
+                self._compare_clocks(await anext(texts, ""), asked, clock.now())  # `server.connected`
                 yield texts
 
     @contextlib.contextmanager

@@ -216,7 +216,8 @@ _on("location.shutdown", wire.Wire, lambda *_: facts.DirectoryClosed(""))
 
 # Known, and of no use to a fleet: whole families, by their first word, and single events.
 _IDLE_FAMILIES = frozenset(
-    """agent artifact command config credential filesystem installation integration mcp messaging model models-dev
+    """agent artifact command config credential env_secret experimental filesystem
+    installation integration mcp messaging model models-dev
     persistent-pty plugin project provider pty reference rpc server skill tui vcs websearch worktree""".split()  # noqa: SIM905
 )
 _IDLE_SESSION_EVENTS = frozenset(

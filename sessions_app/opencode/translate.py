@@ -150,7 +150,7 @@ def item(session_id: str, item_id: str, item: wire.Item, queued: int) -> facts.I
 
 def origin(metadata: dict[str, Any]) -> tuple[str, str]:
     """What sent a prompt or a notice, and which one of them."""
-    if schedule := metadata.get("schedule"):
+    if schedule := metadata.get("schedule") or metadata.get("automation"):
         return "schedule", _id(schedule.get("id") if isinstance(schedule, dict) else schedule)
     sender = next((metadata[key] for key in ("actor", "childID", "shellID", "from") if key in metadata), "")
     return clip(str(metadata.get("source", "")), 40), clip(str(sender), 200)

@@ -121,3 +121,34 @@ def test_a_blocking_shell_is_moved_to_the_background_and_killed(lab, deck, tab):
     button(page.locator(".line", has_text="sleep 600"), "Kill").click()
     expect(page.locator(".line")).to_have_count(0)
     becomes(lab.shell_processes, [])
+
+
+def test_a_steer_being_typed_does_not_turn_into_a_continue(lab, deck, tab):
+    (session,) = running(lab, deck, "Worker")
+    page = tab(deck, f"/sessions/{session}")
+    page.get_by_label("Message to this session").press_sequentially("Left a bit")
+    deck.post(f"/sessions/{session}/stop")
+    expect(button(page, "Continue")).to_be_visible()
+    page.keyboard.press("Control+Enter")
+    expect(page.locator(".composer")).to_contain_text("that would now be a Continue")
+    assert deck.states(session) == ["held"]
+
+
+def test_a_wrap_up_counts_down_and_can_be_cancelled(lab, deck, tab):
+    (session,) = running(lab, deck, "Worker")
+    page = tab(deck, f"/sessions/{session}")
+    button(page, "Wrap up").click()
+    expect(row(page, session)).to_contain_text("Wrapping up · stops in")
+    button(page, "Cancel wrap-up").click()
+    expect(page.locator("#notices")).to_contain_text("Cancelled by owner.")
+    assert (deck.states(session), lab.inbox(session)) == (["running"], [])
+
+
+def test_keys_act_on_the_selection_before_the_row_in_focus(lab, deck, tab):
+    oldest, middle, newest = running(lab, deck, "Oldest", "Middle", "Newest")
+    page = tab(deck)
+    for key in "jjxjxkk":
+        page.keyboard.press(key)
+    expect(row(page, newest)).to_be_focused()
+    page.keyboard.press("s")
+    becomes(lambda: deck.states(oldest, middle, newest), ["held", "held", "running"])

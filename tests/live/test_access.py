@@ -5,15 +5,9 @@ import httpx
 import psutil
 import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
-from websockets.sync.client import connect
 
 from tests.support.deck import cookie_header
 from tests.support.lab import SLEEPING
-
-
-def socket_of(deck, origin, cookies):
-    headers = {"Cookie": cookie_header(cookies)}
-    return connect(f"ws://127.0.0.1:{deck.port}/ws", origin=origin, additional_headers=headers, proxy=None)
 
 
 def test_it_listens_on_loopback_only_and_keeps_its_folder_private(deck):
@@ -70,10 +64,9 @@ def test_a_socket_needs_the_cookie_and_an_origin_with_the_same_port(deck):
         (None, deck.cookies()),
     ):
         with pytest.raises(InvalidStatus):
-            socket_of(deck, origin, cookies)
-    with socket_of(deck, deck.url, deck.cookies()) as socket:
+            deck.socket(cookies=cookies, origin=origin)
+    with deck.socket("count") as socket:
         assert "now" in json.loads(socket.recv(5))
-        socket.send(json.dumps({"show": ["count"]}))
         assert json.loads(socket.recv(5))["pushes"][0]["order"] == ["needs-count"]
         socket.send(json.dumps({"show": ["no-such-region"]}))
         with pytest.raises(ConnectionClosed):

@@ -31,7 +31,13 @@ def connected(tmp_path_factory):
 
 
 def tools_status(lab, project):
-    return next((server["status"]["status"] for server in lab.call("GET", "/api/mcp", **{"location[directory]": str(lab.project(project))})), None)
+    return next(
+        (
+            server["status"]["status"]
+            for server in lab.call("GET", "/api/mcp", **{"location[directory]": str(lab.project(project))})
+        ),
+        None,
+    )
 
 
 @pytest.fixture
@@ -123,7 +129,12 @@ def test_every_tool_is_refused_on_a_sibling_an_ancestor_and_a_stranger(lab, deck
     boss, middle = Puppet(lab, "Boss"), Puppet(lab, "Middle", root=False)
     boss.launch("Middle")
     sibling, stranger = boss.launch("Sibling", [ASKING]), lab.run({"Stranger": [ASKING]})
-    calls = {"subagent_send": {"message": "Hi"}, "subagent_inspect": {}, "subagent_answer": {"answers": ["Red"]}, "model_switch": {"model": "lab/small"}}
+    calls = {
+        "subagent_send": {"message": "Hi"},
+        "subagent_inspect": {},
+        "subagent_answer": {"answers": ["Red"]},
+        "model_switch": {"model": "lab/small"},
+    }
     for target in (sibling, boss.id, stranger):
         assert f"{target} is not below you" in middle.call("subagent_stop", sessionIDs=[target])
         for tool, arguments in calls.items():
@@ -150,7 +161,9 @@ def test_listing_inspecting_steering_and_answering(lab, deck):
     assert 'depth 2; in "' in listed[1]
     assert 'waits on a form: "Which colour?"' in listed[1]
     assert "done, last run succeeded; lab/big; $0.0045, 1.1k tokens" in listed[3]
-    assert boss.call("subagent_list", depth=1, state="Working", limit=1).endswith("Cut short: 1 of 2. Narrow it by depth or state.")
+    assert boss.call("subagent_list", depth=1, state="Working", limit=1).endswith(
+        "Cut short: 1 of 2. Narrow it by depth or state."
+    )
 
     seen = boss.call("subagent_inspect", sessionID=busy)
     assert re.search(r'Running shell for [\d.]+s: "echo halfway; sleep 600"', seen)
@@ -158,7 +171,10 @@ def test_listing_inspecting_steering_and_answering(lab, deck):
     assert not any(part in seen for part in ("[fleetdeck", "</tool>"))
     assert len(boss.call("subagent_inspect", sessionID=busy, maxChars=200)) <= 200
 
-    assert boss.call("subagent_send", sessionID=asker, message=posing) == "Receipt: sent. It reads this after its question is answered."
+    assert (
+        boss.call("subagent_send", sessionID=asker, message=posing)
+        == "Receipt: sent. It reads this after its question is answered."
+    )
     assert f"It is blocked by {asker}" in boss.call("subagent_answer", sessionID=middle, answers=["Blue"])
     assert boss.call("subagent_answer", sessionID=asker, answers=["blue"]) == f"Answered. {asker} goes on."
     heard = until(lambda: lab.requests(asker)[1:])[0].heard
@@ -178,7 +194,9 @@ def test_models_are_switched_only_downwards_unless_settings_allow_and_tools_can_
     deck.put("/settings", {"dearer_models": ["Lab/Big"], "tools_off": ["model_current"]})
     assert "switched to lab/big#high" in boss.call("model_switch", model="lab/big#high")
     assert "A person has turned that tool off" in boss.call("model_current")
-    assert sorted(tool for tool in lab.requests(boss.id)[0].tools if "fleetdeck" in tool) == sorted(f"fleetdeck_{name}" for name in TOOL_NAMES)
+    assert sorted(tool for tool in lab.requests(boss.id)[0].tools if "fleetdeck" in tool) == sorted(
+        f"fleetdeck_{name}" for name in TOOL_NAMES
+    )
 
 
 def test_messages_get_replies_wake_only_when_asked_and_are_rate_limited(lab, deck):
@@ -201,7 +219,10 @@ def test_messages_get_replies_wake_only_when_asked_and_are_rate_limited(lab, dec
     assert "was not woken" in one.call("session_message", sessionID=held, message="Hi", wake=True)
     assert deck.session(held)["hold"]["wakes"] == 0
 
-    said = [sender.call("session_message", sessionID=reader.id, message="Ping") for sender, reader in [(one, two), (two, one)] * 5]
+    said = [
+        sender.call("session_message", sessionID=reader.id, message="Ping")
+        for sender, reader in [(one, two), (two, one)] * 5
+    ]
     assert ["The limit is 10 messages" in each for each in said] == [False] * 8 + [True] * 2
 
 
@@ -251,7 +272,14 @@ def test_a_question_three_levels_down_is_answered_by_an_ancestor_and_the_result_
 
 def test_a_held_parent_is_passed_over_and_a_free_one_is_told_of_a_permission(lab, deck):
     script = [calling(child("Middle", background=True), child("Deployer", background=True)), STREAMING]
-    root = lab.run({"Root": script, "Middle": [calling(child("Asker", background=True))], "Asker": [], "Deployer": [calling(shell("echo deploy"))]})
+    root = lab.run(
+        {
+            "Root": script,
+            "Middle": [calling(child("Asker", background=True))],
+            "Asker": [],
+            "Deployer": [calling(shell("echo deploy"))],
+        }
+    )
     middle, asker = lab.id_of("Middle"), lab.id_of("Asker")
     becomes(lambda: lab.active() & {middle, asker}, set())
     deck.post(f"/sessions/{middle}/stop")
@@ -260,7 +288,10 @@ def test_a_held_parent_is_passed_over_and_a_free_one_is_told_of_a_permission(lab
     deck.put(f"/sessions/{root}/policy", {"questions": "parent", "after_seconds": 0})
     until(lambda: len(deck.items("/activity", kind="escalate", session=root, status="done")) == 2)
     told = "\n".join(item["payload"]["text"] for item in lab.inbox(root))
-    assert (f"{asker} (\"Asker\") is waiting for an answer" in told, "Only a person can answer it" in told) == (True, True)
+    assert (f'{asker} ("Asker") is waiting for an answer' in told, "Only a person can answer it" in told) == (
+        True,
+        True,
+    )
     assert deck.session(middle)["hold"]["wakes"] == 0
 
 
@@ -272,5 +303,10 @@ def test_the_tools_come_back_after_fleetdeck_was_down(lab, deck):
     becomes(lambda: tools_status(lab, "booted-meanwhile"), "connected")
     for project in ("booted-meanwhile", "shop"):
         puppet = Puppet(lab, project, project=project)
-        puppet.do(shell("true"))  # the first step after a connect can lack them
+        # The first steps after a connect can lack them.
+        until(
+            lambda puppet=puppet: (
+                puppet.do(shell("true")) and "fleetdeck_subagent_list" in lab.requests(puppet.id)[-1].tools
+            )
+        )
         assert puppet.call("subagent_list") == "You have no subagents."

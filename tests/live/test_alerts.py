@@ -11,7 +11,10 @@ def test_a_grandchilds_question_gives_exactly_one_alert_also_across_a_restart(la
     *_, asker = lab.blocked_chain()
     (alert,) = until(lambda: webhook.got)
     assert alert["title"] == "Stalled ask: Ship › Checkout › Palette"
-    assert alert["message"] == f"Which colour? It blocks 2 sessions.\n{deck.url}/sessions/{asker}#ask-{deck.ask_of(asker)['id']}"
+    assert (
+        alert["message"]
+        == f"Which colour? It blocks 2 sessions.\n{deck.url}/sessions/{asker}#ask-{deck.ask_of(asker)['id']}"
+    )
 
     until(lambda: deck.items("/alert-targets")[0]["sent"])
     deck.kill()
@@ -35,6 +38,7 @@ def test_a_burst_is_grouped_pings_nobody_and_waits_for_a_dead_target_that_delays
         assert not any(part in grouped["message"] for part in ("@", "<", "[", "https://example"))
         assert until(lambda: deck.items("/alert-targets")[0]["problem"]) == "Sending failed: it answered 500."
 
+        until(lambda: deck.items("/alert-targets")[1]["sent"])
         deck.kill()
         dead.status = 200
         deck.start()

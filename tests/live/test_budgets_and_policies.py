@@ -39,7 +39,9 @@ def stops(deck):
     return [(c["actor_kind"], c["text"]) for c in deck.items("/activity", kind="stop")]
 
 
-@pytest.mark.parametrize(("caps", "used"), [({"usd": "$0.02"}, "$0.02 of $0.02"), ({"tokens": "5k"}, "5.5k of 5k tokens")])
+@pytest.mark.parametrize(
+    ("caps", "used"), [({"usd": "$0.02"}, "$0.02 of $0.02"), ({"tokens": "5k"}, "5.5k of 5k tokens")]
+)
 def test_a_tree_is_stopped_at_its_cap_and_raise_and_continue_is_the_way_back(lab, deck, caps, used):
     root = capped(lab, deck, {"Root": [calling(child("Spender"))], "Spender": spending}, **caps)
     deck.reaches(root, "held")
@@ -53,7 +55,10 @@ def test_a_tree_is_stopped_at_its_cap_and_raise_and_continue_is_the_way_back(lab
     lab.prompt(root, "Writing to it in OpenCode does not lift it")
     becomes(lambda: (deck.session(root)["hold"]["wakes"], lab.active()), (1, set()))
     assert "not enough" in deck.refusal(f"/sessions/{root}/budget", caps | {"continue": True}, method="PUT")[1]
-    assert deck.put(f"/sessions/{root}/budget", dict.fromkeys(caps, "2M") | {"continue": True})["outcome"] == "Raised. 1 tree continued."
+    assert (
+        deck.put(f"/sessions/{root}/budget", dict.fromkeys(caps, "2M") | {"continue": True})["outcome"]
+        == "Raised. 1 tree continued."
+    )
     deck.reaches(root, "done")
     becomes(deck.findings, [])
 
@@ -70,7 +75,11 @@ def test_subagents_trip_on_the_one_too_many_and_80_per_cent_is_flagged_first(lab
 
 
 def test_minutes_leave_out_the_wait_on_a_person_and_count_parallel_work_once(lab, deck):
-    scripts = {"Root": [calling(child("Asker")), calling(*[child("Sleeper")] * 4)], "Asker": [ASKING], "Sleeper": [SLEEPING]}
+    scripts = {
+        "Root": [calling(child("Asker")), calling(*[child("Sleeper")] * 4)],
+        "Asker": [ASKING],
+        "Sleeper": [SLEEPING],
+    }
     root = capped(lab, deck, scripts, minutes="3s")
     ask = deck.ask_of(lab.id_of("Asker"))
     until(lambda: deck.items(f"/sessions/{root}/timeline")[0]["person"] > 3500)
@@ -115,7 +124,11 @@ def test_a_cap_says_what_it_cannot_do_and_refuses_what_it_cannot_read(lab, deck)
     path = f"/sessions/{session}/budget"
     until(lambda: "cannot bind" in deck.put(path, {"usd": 5})["report"].get("warning", ""))
     deck.put(path, {"tokens": "2M", "minutes": "1h 30m"})
-    assert {kind: meter["cap"] for kind, meter in deck.get(path).items()} == {"usd": 5, "tokens": 2_000_000, "minutes": 90}
+    assert {kind: meter["cap"] for kind, meter in deck.get(path).items()} == {
+        "usd": 5,
+        "tokens": 2_000_000,
+        "minutes": 90,
+    }
     for body in ({"usd": "5,00"}, {"usd": -1}, {"tokens": 1.5}, {"minutes": "soon"}, {"euros": 5}, {}):
         assert deck.refusal(path, body, method="PUT")[0] == 422
 
@@ -142,7 +155,11 @@ def test_default_takes_only_a_recommended_answer_and_only_for_the_question_tool(
 
 def test_forbid_reaches_present_and_future_children_and_restores_the_rules_that_were_there(lab, deck):
     gates = [lab.gate(), lab.gate()]
-    script = [calling(child("Present", background=True)), calling(child("Future", background=True), gate=gates[0]), STREAMING]
+    script = [
+        calling(child("Present", background=True)),
+        calling(child("Future", background=True), gate=gates[0]),
+        STREAMING,
+    ]
     steps = [calling(shell("true"), gate=gates[1]), STREAMING]
     root = lab.run({"Root": script, "Present": steps, "Future": steps})
     present, own = lab.id_of("Present"), [{"action": "question", "resource": "secrets", "effect": "deny"}]
@@ -183,10 +200,19 @@ def test_a_launch_has_its_budget_and_policy_in_force_before_its_first_step(lab, 
     body |= {"budget": {"tokens": "2k"}, "policy": {"questions": "forbid", "briefing": True}}
     (session,) = {deck.post("/sessions", body, key="once")["session_id"] for _ in range(2)}
     first = until(lambda: lab.requests(session))[0]
-    assert (first.model, "question" in first.tools, "Delegating to subagents" in str(first.messages)) == ("small", False, True)
+    assert (first.model, "question" in first.tools, "Delegating to subagents" in str(first.messages)) == (
+        "small",
+        False,
+        True,
+    )
     deck.reaches(session, "held")
     assert (lab.info(session)["agent"], len(lab.sessions())) == ("reviewer", 1)
 
-    for wrong, cause in [({"directory": "shop"}, "full path"), ({"directory": "/no/such"}, "no directory"), ({"agent": "x"}, "no agent"), ({"model": "x"}, "no model")]:
+    for wrong, cause in [
+        ({"directory": "shop"}, "full path"),
+        ({"directory": "/no/such"}, "no directory"),
+        ({"agent": "x"}, "no agent"),
+        ({"model": "x"}, "no model"),
+    ]:
         assert cause in deck.refusal("/sessions", body | wrong)[1]
     assert len(lab.sessions()) == 1

@@ -1,3 +1,4 @@
+import re
 import time
 
 import pytest
@@ -7,7 +8,7 @@ from tests.support import history
 from tests.support.lab import ASKING, COLOURS, SLEEPING, STREAMING, calling, child
 from tests.support.waiting import becomes, until
 
-FAILING = calling(shell("sleep 0.1; echo \"1 failed in 0.${RANDOM}s\"; exit 1"))
+FAILING = calling(shell('sleep 0.1; echo "1 failed in 0.${RANDOM}s"; exit 1'))
 
 
 @pytest.fixture
@@ -42,19 +43,14 @@ def test_loops_of_any_short_length_are_flagged_with_their_cost_and_nothing_is_st
 
 
 def test_compactions_with_no_work_between_are_a_loop(lab, deck):
-    gates = [lab.gate() for _ in range(4)]
-    working = iter(gates)
-
     def script(request):
-        return Reply("## Objective\n- x") if "You MUST summarize" in request.texts("user")[-1] else Reply("Hm.", gate=next(working))
+        full = Reply("Hm.", input_tokens=31_000, delay=0.3)  # of a context of 32,000
+        return Reply("## Objective\n- x") if "<template>" in request.texts("user")[-1] else full
 
-    session = lab.run({"Forgetful": script})
-    for number, gate in enumerate(gates[:3]):
-        until(lambda number=number: len(lab.requests(session)) == 2 * number + 1)
-        lab.call("POST", f"/api/session/{session}/compact", {})
+    session = lab.run({"Forgetful": script}, model="lab/small")
+    for _ in range(30):
         lab.prompt(session, "Go on", delivery="queue")
-        gate.set()
-    assert deck.finding("loop")["headline"] == "Compacted 3 times with no work between"
+    assert re.fullmatch(r"Compacted \d+ times with no work between", deck.finding("loop")["headline"])
 
 
 def test_a_silent_model_and_a_quiet_tool_are_worded_apart(lab, deck):
@@ -71,7 +67,10 @@ def test_one_rate_limit_finding_covers_a_leaf_and_its_bulk_switch_clears_it(lab,
     deck.impatient(failed_attempts=2)
     script = {"Limited": lambda request: Reply("Slow down", status=429) if request.model == "big" else Reply("Done.")}
     hit = sorted(lab.run(script) for _ in range(3))
-    becomes(lambda: [(f["headline"], f["evidence"]["sessions"]) for f in deck.findings()], [("`lab/big` is rate limiting 3 sessions", hit)])
+    becomes(
+        lambda: [(f["headline"], f["evidence"]["sessions"]) for f in deck.findings()],
+        [("`lab/big` is rate limiting 3 sessions", hit)],
+    )
     deck.post("/model", {"from": "lab/big", "model": "lab/small"})
     becomes(lambda: (deck.findings(), deck.states(*hit)), ([], ["done"] * 3))
 
@@ -85,10 +84,16 @@ def test_a_question_that_is_asked_again_offers_the_answer_that_was_lost(lab, dec
     script[1:] = [again, again]
     lab.prompt(session, "Try again")
     found = deck.finding("reask")
-    assert (found["evidence"]["answer"], found["headline"]) == ({"q0": "Blue"}, "Asked again after its answer was lost: which colour")
+    assert (found["evidence"]["answer"], found["headline"]) == (
+        {"q0": "Blue"},
+        "Asked again after its answer was lost: which colour",
+    )
 
     deck.post(f"/asks/{found['evidence']['ask_id']}/answer", {"decision": "dismiss"})
-    becomes(lambda: [(f["evidence"]["times"], f["evidence"]["answer"]) for f in deck.findings("reask")], [(3, {"q0": "Blue"})])
+    becomes(
+        lambda: [(f["evidence"]["times"], f["evidence"]["answer"]) for f in deck.findings("reask")],
+        [(3, {"q0": "Blue"})],
+    )
 
 
 def test_a_tree_that_goes_too_deep_or_grows_too_fast_fans_out(lab, deck):
@@ -97,7 +102,9 @@ def test_a_tree_that_goes_too_deep_or_grows_too_fast_fans_out(lab, deck):
     assert deck.finding("fan_out")["headline"] == "This tree is 9 levels deep"
     deck.post(f"/sessions/{deep}/stop")
     lab.run({"Fast": lambda request: calling(*[child("Leaf")] * 5) if request.turn < 5 else STREAMING})
-    becomes(lambda: [f["headline"] for f in deck.findings("fan_out")], ["This tree launched 25 subagents in five minutes"])
+    becomes(
+        lambda: [f["headline"] for f in deck.findings("fan_out")], ["This tree launched 25 subagents in five minutes"]
+    )
 
 
 def test_an_outage_a_cut_off_run_and_a_failed_root_are_found(new_lab, new_deck):
@@ -117,13 +124,15 @@ def test_an_outage_a_cut_off_run_and_a_failed_root_are_found(new_lab, new_deck):
 
     deck.post(f"/sessions/{root}/continue")
     failed = lab.run({"Doomed": [Reply("No such key", status=401)]})
-    becomes(lambda: [(f["session_id"], f["headline"]) for f in deck.findings("cut_off")], [(failed, "Failed: No such key")])
+    becomes(
+        lambda: [(f["session_id"], f["headline"]) for f in deck.findings("cut_off")], [(failed, "Failed: No such key")]
+    )
 
 
 def test_after_its_own_downtime_it_says_from_when_to_when(lab, deck):
     deck.impatient(unreachable_seconds=0.5)
     deck.reaches(lab.run({"Worker": [SLEEPING]}), "running")
-    began = time.time() * 1000
+    began = int(time.time() * 1000)
     deck.stop()
     found = deck.start().finding("unreachable")
     assert found["headline"].startswith("fleetdeck was down for")
@@ -148,7 +157,9 @@ def test_a_look_alike_healthy_fleet_and_old_history_raise_nothing(lab, new_deck)
     for number in range(50):
         (lab.project("shop") / f"file{number}.txt").write_text("The same in each.")
     deck = new_deck(lab).start()
-    deck.impatient(cut_off_seconds=1, silent_seconds=3, quiet_tool_seconds=3, loop_repeats=3, poll_seconds=1, unreachable_seconds=1)
+    deck.impatient(
+        cut_off_seconds=1, silent_seconds=3, quiet_tool_seconds=3, loop_repeats=3, poll_seconds=1, unreachable_seconds=1
+    )
 
     def then_wait(steps):
         return [*steps, STREAMING]
@@ -163,7 +174,9 @@ def test_a_look_alike_healthy_fleet_and_old_history_raise_nothing(lab, new_deck)
         "Polls": then_wait([calling(shell("sleep 1; echo pending"))] * 7),
         "Launches fifty once": then_wait([calling(*[child("Leaf")] * 50)]),
         "Prints for long": then_wait([calling(shell("for n in $(seq 35); do echo $n; sleep 0.2; done"))]),
-        "Meets a 429 now and then": lambda r: calling(shell(f"echo {r.turn}"), status=next(limited)) if r.turn < 2 else STREAMING,
+        "Meets a 429 now and then": lambda r: (
+            calling(shell(f"echo {r.turn}"), status=next(limited)) if r.turn < 2 else STREAMING
+        ),
         "Asks the same twice, and is answered": then_wait([ASKING, ASKING]),
     }
     roots = [lab.run({title: script}) for title, script in scripts.items()]

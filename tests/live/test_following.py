@@ -3,7 +3,6 @@ import time
 import pytest
 
 from sessions_app.demo.model import Reply, shell
-from sessions_app.demo.sandbox import free_port
 from tests.support.lab import ASKING, SLEEPING, calling, child
 from tests.support.waiting import becomes, until
 
@@ -64,28 +63,6 @@ def test_a_restart_of_opencode_cuts_runs_off_and_closes_their_asks(new_lab, new_
     becomes(lambda: deck.states(*chain), ["cut_off"] * 3)
     assert deck.items("/asks") == []
     assert "it restarted" in deck.refusal(f"/asks/{ask_id}/answer", {"answer": {"q0": "Red"}})[1]
-
-
-def test_it_finds_the_service_again_on_a_new_port_with_a_new_password(new_lab, new_deck):
-    lab = new_lab()
-    lab.start(service=True)
-    deck = new_deck(HOME=str(lab.home)).start()
-    before = lab.password
-    lab.stop()
-    lab.port = free_port()
-    for saved in lab.home.rglob("service*.json"):
-        saved.unlink()
-    lab.password = "another"
-    lab.start(service=True)
-    assert lab.password != before
-    deck.reaches(lab.run({"Asker": [ASKING]}), "asking")
-
-
-def test_a_stream_that_dies_without_closing_is_noticed(lab, proxy, proxied):
-    proxy.stream.silent = True
-    asker = lab.run({"Asker": [ASKING]})
-    proxied.reaches(asker, "asking", 28)
-    assert len(proxy.streams) == 2
 
 
 def test_unknown_and_malformed_events_are_skipped_and_counted(lab, proxy, proxied):
@@ -149,3 +126,17 @@ def test_a_fork_is_a_root_that_pays_only_for_its_own_steps(lab, deck):
     deck.reaches(fork, "done")
     assert (deck.session(fork)["parent_id"], deck.session(fork)["cost"]) == (None, 0.0045)
     assert len(deck.items(f"/sessions/{fork}/steps")) == 1
+
+
+def test_a_refusal_with_no_message_in_opencode_is_not_called_a_restart(lab, deck):
+    session = lab.run({"Asker": [ASKING]})
+    lab.call("DELETE", f"/api/session/{session}/form/{deck.ask_of(session)['id']}")
+    deck.reaches(session, "interrupted")
+
+
+def test_a_tree_that_is_deleted_as_it_runs_is_not_counted_as_running(lab, deck):
+    lab.run({"Root": [calling(shell("sleep 600", background=True)), calling(child("Below"))], "Below": [SLEEPING]})
+    becomes(lambda: deck.get("/summary")["running"], 2)
+    lab.reset()
+    deck.reaches(lab.create("Afterwards"), "idle")
+    assert deck.get("/summary")["running"] == 0

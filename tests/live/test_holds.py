@@ -163,3 +163,14 @@ def test_continuing_through_the_parent_gets_the_result_up_the_tree(lab, deck):
         "will not reach its parent"
         in until(lambda: deck.states(stopped) == ["done"] and deck.post(f"/sessions/{stopped}/continue"))["outcome"]
     )
+
+
+def test_continue_all_neither_lifts_another_stop_nor_starts_what_was_not_working(lab, deck):
+    root = lab.run({"Root": [calling(child("Child", background=True)), SLEEPING], "Child": [SLEEPING]})
+    never_ran = lab.create("Never ran")
+    until(lambda: len(lab.shell_processes()) == 2)
+    first = deck.post(f"/sessions/{lab.id_of('Child')}/stop")["id"]
+    second = deck.post("/stop", {"sessions": [root, never_ran]})["id"]
+    assert "“Root” is held by another Stop" in deck.refusal(f"/activity/{first}/continue")[1]
+    assert deck.post(f"/activity/{second}/continue")["results"] == {root: "continued", never_ran: "released"}
+    becomes(lambda: deck.states(root, lab.id_of("Child"), never_ran), ["done", "held", "idle"])

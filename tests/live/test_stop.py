@@ -165,8 +165,8 @@ def test_a_stop_that_cannot_reach_opencode_says_so_and_takes_effect_later(lab, p
     assert (status, "out of reach" in detail, "The hold is placed" in detail) == (503, True, True)
     assert [(c["status"], c["text"]) for c in proxied.items("/activity")] == [("failed", "Typed reason")]
     proxy.down = False
-    becomes(lab.active, set())
-    proxied.reaches(session, "held")
+    becomes(lambda: [(c["status"], c["results"]) for c in proxied.items("/activity")], [("done", {session: "stopped"})])
+    assert (lab.active(), "Typed reason" in lab.inbox(session)[0]["payload"]["text"]) == (set(), True)
 
 
 def test_a_stop_cut_short_by_a_restart_is_finished(lab, proxy, proxied):
@@ -195,3 +195,18 @@ def test_wrap_up_lets_a_tree_finish_and_stops_one_that_does_not(lab, deck):
     becomes(lambda: [deck.get(f"/activity/{command}")["outcome"] for command in commands], outcomes)
     assert deck.states(willing, deaf) == ["done", "held"]
     assert not any("Wrap up now" in item["payload"]["text"] for item in lab.inbox(deaf))
+
+
+def test_a_wrap_up_that_a_restart_cut_short_does_not_stop_later_work(lab, new_deck):
+    deck, gate = new_deck(lab).start(), lab.gate()
+    session = lab.run({"Worker": [Reply("Done.", gate=gate), Reply("Wrapped up."), STREAMING]})
+    deck.reaches(session, "running")
+    command = deck.post(f"/sessions/{session}/wrap-up", {"grace_seconds": 1.5})["id"]
+    until(lambda: deck.get(f"/activity/{command}")["report"])
+    deck.kill()
+    gate.set()
+    lab.finishes(session)
+    lab.prompt(session, "Something else")
+    deck.start()
+    until(lambda: "given new work" in deck.get(f"/activity/{command}")["outcome"])
+    assert deck.states(session) == ["running"]

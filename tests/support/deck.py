@@ -2,14 +2,16 @@
 
 import contextlib
 import json
-import sqlite3
+import operator
 import os
 import signal
+import sqlite3
 import subprocess
 import sys
 from pathlib import Path
 
 import httpx
+from websockets.sync.client import connect
 
 from sessions_app.demo.sandbox import free_port
 from tests.support.waiting import becomes, until
@@ -86,9 +88,7 @@ class Deck:
     def cookies(self):
         """Those of the owner, signed in."""
         if self._cookies is None:
-            with httpx.Client(trust_env=False, follow_redirects=True) as browser:
-                browser.get(self.link).raise_for_status()
-                self._cookies = dict(browser.cookies)
+            self._cookies = sign_in(self.link)
         return self._cookies
 
     def page(self, path):
@@ -133,6 +133,41 @@ class Deck:
         assert not response.is_success, response.text
         return response.status_code, response.json()["detail"]
 
+    def agrees_with(self, lab, seconds=30):
+        """Wait until its sessions, states, asks and money are OpenCode's."""
+
+        def both():
+            sessions, asks = lab.truth()
+            mine = {session["id"]: session for session in self.items("/sessions")}
+            rough = {"blocked": "running", "retrying": "running", "held": "interrupted"}
+            shown = {
+                key: (rough.get(found["state"], found["state"]), round(found["cost"], 6)) for key, found in mine.items()
+            }
+            roots = sum(found["tree_cost"] for found in mine.values() if not found["parent_id"])
+            costs = self.get("/costs")
+            in_steps = sum(line["cost"] for line in costs["by"]["leaf"] if line["name"] != "(outside steps)")
+            total = round(sum(cost for _, cost in sessions.values()), 6)
+            totals = [round(figure, 6) for figure in (roots, costs["total"], in_steps)]
+            return (shown, {ask["id"] for ask in self.items("/asks")}, totals), (sessions, asks, [total] * 3)
+
+        with contextlib.suppress(AssertionError):
+            until(lambda: operator.eq(*both()), seconds)
+        mine, theirs = both()
+        assert mine == theirs, f"{mine} != {theirs}"
+
+    def socket(self, *regions, cookies=None, origin=""):
+        headers = {"Cookie": cookie_header(self.cookies() if cookies is None else cookies)}
+        origin = self.url if origin == "" else origin
+        socket = connect(
+            f"ws://127.0.0.1:{self.port}/ws", origin=origin, additional_headers=headers, proxy=None, max_size=None
+        )
+        socket.send(json.dumps({"show": regions}))
+        return socket
+
+    def script(self, statements):
+        with contextlib.closing(sqlite3.connect(self.data / "fleetdeck.sqlite3")) as database:
+            database.executescript(statements)
+
     def stored(self, query):
         with contextlib.closing(sqlite3.connect(self.data / "fleetdeck.sqlite3", isolation_level=None)) as database:
             return database.execute(query).fetchall()
@@ -157,3 +192,17 @@ class Deck:
 
 def cookie_header(cookies):
     return "; ".join(f"{name}={value}" for name, value in cookies.items())
+
+
+def sign_in(link):
+    with httpx.Client(trust_env=False, follow_redirects=True) as browser:
+        browser.get(link).raise_for_status()
+        return dict(browser.cookies)
+
+
+def pushed(socket, wanted, seconds=15):
+    """Read a socket as a tab does, until a push holds this text."""
+    while wanted not in (text := socket.recv(seconds)):
+        socket.send(json.dumps({"got": json.loads(text).get("n")}))
+    socket.send(json.dumps({"got": json.loads(text).get("n")}))
+    return text

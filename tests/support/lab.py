@@ -109,6 +109,25 @@ class Lab(Sandbox):
                     found.append(process)
         return found
 
+    def truth(self):
+        """What fleetdeck has to agree with: each session's cost and rough state, and the open asks."""
+        asks = {}
+        for place in self.call("GET", "/api/debug/location"):
+            for path in ("/api/form", "/api/permission/request"):
+                asks |= {
+                    ask["id"]: ask["sessionID"]
+                    for ask in self.call("GET", path, **{"location[directory]": place["directory"]})
+                }
+        active, infos = self.active(), self.sessions()
+
+        def state(info):
+            if info["id"] in active:
+                return "asking" if info["id"] in asks.values() else "running"
+            cut_off = info["time"].get("busy", 0) > info["time"].get("idle", 0)
+            return "cut_off" if cut_off else {"succeeded": "done"}.get(info.get("outcome"), info.get("outcome", "idle"))
+
+        return {info["id"]: (state(info), round(info["cost"], 6)) for info in infos}, set(asks)
+
     def reset(self):
         """Leave nothing running, asking or stored."""
         self.model.scripts.clear()

@@ -10,9 +10,9 @@ from mcp.server.transport_security import TransportSecuritySettings
 
 from sessions_app import clock
 from sessions_app.api.agents import toolbox
-from sessions_app.opencode.config import NAME
 from sessions_app.hub import hub
 from sessions_app.models import Token
+from sessions_app.opencode.config import NAME
 from sessions_app.tasks import spawn, writing
 
 CALLER = "ai.opencode/sessionID"

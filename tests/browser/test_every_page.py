@@ -1,0 +1,94 @@
+"""Each page, full and empty, on a desk and a phone, light and dark."""
+
+import pytest
+from playwright.sync_api import expect
+
+from sessions_app.demo.model import Reply, shell
+from tests.support import packages
+from tests.support.browser import button, card, row
+from tests.support.lab import ASKING, SLEEPING, calling
+from tests.support.waiting import until
+
+PAGES = ["/", "/inbox", "/costs", "/costs/steps", "/models", "/activity", "/settings", "/launch"]
+PHONE = {"viewport": {"width": 390, "height": 844}, "has_touch": True, "is_mobile": True}
+AUDIT = """async () => (await axe.run()).violations.filter(({ impact }) => ["serious", "critical"].includes(impact))
+    .map(({ id, nodes }) => `${id}: ${nodes[0].html.slice(0, 160)} ${nodes[0].any[0]?.message ?? ""}`)"""
+
+
+def faults_of(page):
+    page.evaluate(packages.axe().read_text())
+    too_wide = page.evaluate("document.documentElement.scrollWidth") > page.viewport_size["width"]
+    return [f"{page.url}: {fault}" for fault in [*page.evaluate(AUDIT), *(["it scrolls sideways"] if too_wide else [])]]
+
+
+@pytest.mark.parametrize("look", [{"color_scheme": "light"}, PHONE | {"color_scheme": "dark"}], ids=["desk", "phone"])
+def test_no_page_has_a_serious_violation_overflows_or_writes_to_the_console(lab, new_deck, tab, webhook, look):
+    deck = new_deck(lab, arguments=["--notify", webhook.url]).start()
+    page, logged, faults = tab(deck, **look), [], []
+    page.on("console", lambda message: logged.append(message.text))
+
+    def visit(path):
+        page.goto(path)
+        expect(page.locator("html")).to_have_attribute("data-link", "up")
+        page.evaluate("document.querySelectorAll('main details:not(.choice)').forEach((fold) => (fold.open = true))")
+        faults.extend(faults_of(page))
+
+    for path in PAGES:
+        visit(path)
+    root, _, asker = lab.blocked_chain()
+    lab.run({"Deployer " + "with a very long name " * 8: [calling(shell("echo deploy"))]})
+    lab.run({"Looper": [calling(shell("exit 1"))] * 6 + [SLEEPING]})
+    lab.run({"Limited": lambda request: Reply("Slow down", status=429)}, model="pool/spark")
+    held = lab.run({"Held": [Reply("**Bold**, a [link](https://example.com) and `code`", [shell("sleep 600")])]}, model="lab/plan")
+    until(lambda: deck.findings("loop") and deck.ask_of(asker))
+    deck.put(f"/sessions/{root}/budget", {"usd": 1})
+    deck.post(f"/sessions/{root}/steer", {"text": "Mind the contrast."})
+    deck.post(f"/sessions/{held}/stop", {"reason": "Enough"})
+    tabs = [f"/sessions/{one}?tab={name}" for one, name in [(held, "transcript"), (held, "changes"), (held, "activity"), (root, "timeline"), (root, "steps")]]
+    for path in PAGES + tabs:
+        visit(path)
+    for opener in ("Switch model", "Budget", "Policy", "Stop all…"):
+        button(page, opener).click()
+        expect(page.get_by_role("dialog")).to_be_visible()
+        faults += faults_of(page)
+        page.keyboard.press("Escape")
+    assert logged == []
+    for path in ("/sessions/ses_nobody", "/signin/used"):
+        page.goto(path)
+        faults += faults_of(page)
+        page.context.clear_cookies()
+    assert faults == []
+
+
+def test_on_a_phone_rows_that_a_card_pushes_down_cannot_be_tapped_and_answering_leaves_them_in_view(lab, deck, tab):
+    sessions = [lab.run({f"Tree {number}": [SLEEPING]}) for number in range(8)]
+    until(lambda: len(lab.shell_processes()) == 8)
+    page = tab(deck, **PHONE)
+    box = button(row(page, sessions[1]), "Stop").bounding_box()
+    watch = """([x, y]) => { window.hit = new Promise((resolve) => document.addEventListener("fleetdeck:pushed", () => {
+        if (document.querySelector("[data-ask]")) resolve(document.elementFromPoint(x, y).closest("button")?.value ?? null);
+    })) }"""
+    page.evaluate(watch, [box["x"] + 5, box["y"] + 5])
+    form = card(page, lab.form(sessions[0], {"key": "a", "type": "boolean", "title": "Sure?"}))
+    assert page.evaluate("window.hit") is None
+    form.get_by_label("Yes").tap()
+    button(form, "Answer").tap()
+    expect(form).to_have_count(0)
+    expect(row(page, sessions[1])).to_be_in_viewport()
+
+
+def test_a_browser_that_was_offline_catches_up_and_keeps_its_draft(lab, deck, tab):
+    asker = lab.run({"Asker": [ASKING]})
+    ask_id = deck.ask_of(asker)["id"]
+    page = tab(deck)
+    card(page, ask_id).get_by_label("Your own answer").fill("Teal")
+    page.context.set_offline(True)
+    expect(page.get_by_text("Offline")).to_be_visible()
+    button(row(page, asker), "Stop").click()
+    expect(page.locator("#notices")).to_contain_text("fleetdeck did not answer")
+    newcomer = lab.run({"Newcomer": [SLEEPING]})
+    page.context.set_offline(False)
+    expect(row(page, newcomer)).to_be_visible()
+    assert deck.states(asker) == ["asking"]
+    page.goto(f"/sessions/{asker}")
+    expect(card(page, ask_id).get_by_label("Your own answer")).to_have_value("Teal")

@@ -1,0 +1,117 @@
+import re
+
+from playwright.sync_api import expect
+
+from sessions_app.demo.model import Reply, shell
+from tests.support.browser import button, row
+from tests.support.lab import ASKING, SLEEPING, calling
+from tests.support.waiting import becomes, until
+
+
+def test_a_loop_joins_what_needs_you_and_is_stopped_from_its_card(lab, deck, tab):
+    page = tab(deck)
+    session = lab.run({"Looper": lambda request: calling(shell("echo same"), delay=0.1)})
+    finding = page.locator("[data-finding]")
+    expect(finding).to_contain_text(re.compile(r"Ran echo same \d+ times with the same result\s+\$0\.\d+ since it began"))
+    expect(row(page, session)).to_contain_text("Looping")
+    expect(page).to_have_title("(1) Fleet · fleetdeck")
+    button(finding, "Stop").click()
+    expect(row(page, session)).to_have_attribute("data-state", "held")
+    expect(page).to_have_title("Fleet · fleetdeck")
+
+
+def test_a_cap_below_the_spend_says_so_first_and_raise_and_continue_undoes_it(lab, deck, tab):
+    session = lab.run({"Spender": [calling(shell("true"), input_tokens=1_000_000), SLEEPING]}, model="pool/spark")
+    until(lambda: deck.session(session).get("cost"))
+    page = tab(deck, f"/sessions/{session}")
+    button(page, "Budget").click()
+    page.get_by_label("Dollars").fill("$1")
+    button(page, "Save").click()
+    expect(page.get_by_role("dialog")).to_contain_text("of $1.00 is used already, so this cap will stop the tree at once.")
+    assert deck.get(f"/sessions/{session}/budget") == {}
+    button(page, "Set it anyway").click()
+
+    expect(row(page, session)).to_have_attribute("data-state", "held")
+    expect(row(page, session).locator("meter")).to_have_attribute("value", "1.000")
+    finding = page.locator("[data-kind=over_budget]", has_text="Stopped")
+    finding.get_by_label("The new cap").fill("$5")
+    button(finding, "Raise and continue").click()
+    expect(page.locator("[data-meter=usd]")).to_contain_text("of $5.00")
+    expect(page.locator("#notices")).to_contain_text("Raised. 1 tree continued.")
+    assert deck.session(session)["hold"] is None
+
+
+def test_a_root_is_launched_from_the_page(lab, deck, tab):
+    lab.model.scripts["Tidy the imports"] = [SLEEPING]
+    page = tab(deck)
+    page.keyboard.press("n")
+    page.get_by_label("Directory").fill(str(lab.project("shop")))
+    page.get_by_label("Prompt").fill("Tidy the imports")
+    expect(page.locator("#models option[value='lab/small']")).to_have_count(1)
+    page.get_by_label("Model", exact=True).fill("lab/smal")
+    page.get_by_label("Time at work").fill("1h 30m")
+    page.get_by_label("A question").select_option("forbid")
+    button(page, "Launch").click()
+    expect(page.get_by_role("alert")).to_contain_text("The nearest: lab/small")
+    page.get_by_label("Model", exact=True).fill("lab/small")
+    button(page, "Launch").click()
+    expect(page.locator("[data-meter=minutes]")).to_contain_text("of 1h 30m of work")
+    expect(page.locator(".limits")).to_contain_text("forbid questions")
+    assert "question" not in until(lambda: lab.model.requests)[0].tools
+
+
+def test_settings_are_changed_tested_and_kept(lab, new_deck, tab, webhook):
+    deck = new_deck(lab).start()
+    page = tab(deck, "/settings")
+    page.get_by_label("A target's URL").fill(webhook.url)
+    button(page, "Add target").click()
+    button(page.locator("[data-target]"), "Test").click()
+    expect(page.locator("[data-target]")).to_contain_text("The test was sent.")
+    assert [got["title"] for got in webhook.got] == ["fleetdeck: a test"]
+    expect(page.get_by_label("A target's URL")).to_have_value("")
+
+    daily = page.get_by_role("form", name="The whole fleet, each day")
+    daily.get_by_label("Tokens").fill("2m")
+    daily.get_by_label("Whose midnight").fill("new york")
+    button(daily, "Save").click()
+    page.get_by_text("Thresholds of findings").click()
+    page.get_by_label("An ask has stalled after").fill("2 min")
+    page.keyboard.press("Enter")
+    becomes(lambda: deck.get("/settings")["thresholds"]["stalled_seconds"], 120)
+    page.reload()
+    expect(daily.get_by_label("Tokens")).to_have_value("2,000,000")
+    expect(daily.get_by_label("Whose midnight")).to_have_value("America/New_York")
+
+    page.get_by_text("People and tokens").click()
+    page.get_by_label("A person's name").fill("On call")
+    page.locator("form", has=button(page, "Invite")).get_by_label("Role").select_option("viewer")
+    button(page, "Invite").click()
+    expect(page.locator(".invitation svg")).to_be_visible()
+    guest = page.context.browser.new_page()
+    guest.goto(page.locator(".invitation pre").inner_text())
+    session = lab.run({"Worker": [SLEEPING]})
+    expect(row(guest, session)).to_be_visible()
+    expect(guest.get_by_role("button")).to_have_count(0)
+    button(page.locator("[data-person='On call']"), "Remove").click()
+    expect(guest.get_by_role("heading")).to_have_text("Sign in to fleetdeck")
+    guest.close()
+
+
+def test_an_alert_becomes_one_notification_and_an_absence_is_summed_up(lab, new_deck, tab):
+    deck = new_deck(lab).start().impatient(stalled_seconds=1)
+    page = tab(deck, "/settings", permissions=["notifications"])
+    # A headless browser has nowhere to show one.
+    page.evaluate("""() => { window.shown = []; window.Notification = class { static permission = "granted";
+        static requestPermission() {} constructor(title, { body }) { shown.push([title, body]); } }; }""")
+    button(page, "Turn on notifications").click()
+    lab.run({"Asker": [ASKING]})
+    becomes(lambda: page.evaluate("shown"), [["Stalled ask: Asker", "Which colour?"]])
+
+    deck.reaches(lab.run({"Finished": []}), "done")
+    deck.reaches(lab.run({"Doomed": [Reply("No such key", status=401)]}), "failed")
+    page.evaluate("localStorage.lastPresent = Date.now() - 8 * 3600_000")
+    page.goto("/")
+    expect(page.locator(".away dd")).to_have_text(["Finished", "Doomed", re.compile("1 still waiting"), "$0.0045"])
+    page.reload()
+    expect(page.locator("html")).to_have_attribute("data-link", "up")
+    expect(page.locator(".away")).to_have_count(0)

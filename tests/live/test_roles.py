@@ -1,0 +1,152 @@
+"""Every route, the socket and the tools, as each role and as a stranger."""
+
+import re
+
+import pytest
+from django.urls import URLResolver, get_resolver
+from websockets.exceptions import ConnectionClosed, InvalidStatus
+
+from sessions_app.fleet.preferences import TOOL_NAMES
+from tests.support.deck import cookie_header, pushed, sign_in
+
+LADDER = ["stranger", "viewer", "operator", "admin"]
+# The least role that each route lets in. One that is not here fails the test.
+PAGES = {
+    "stranger": "GET /healthz, GET /signin/*",
+    "viewer": """GET /, GET /inbox, GET /asks/*, GET /sessions/*, GET /sessions/*/messages, GET /sessions/*/messages/*,
+        GET /sessions/*/patch, GET /costs, GET /costs/steps, GET /costs.csv, GET /models, GET /activity, GET /away,
+        GET /settings, POST /signout""",
+    "operator": """POST /commands, GET /dialogs/switch, GET /dialogs/stop-all, GET /dialogs/budget, GET /dialogs/policy,
+        GET /launch, GET /launch/choices""",
+    "admin": "POST /settings/change",
+}
+CALLS = {
+    "viewer": """GET /openapi.json, GET /summary, GET /sessions, GET /sessions/*, GET /sessions/*/steps,
+        GET /sessions/*/inbox, GET /sessions/*/shells, GET /sessions/*/now, GET /sessions/*/transcript, GET /sessions/*/changes,
+        GET /sessions/*/timeline, GET /sessions/*/budget, GET /sessions/*/policy, GET /asks, GET /findings, GET /activity,
+        GET /activity/*, GET /costs, GET /costs.csv, GET /costs/steps, GET /models, GET /policy, GET /away""",
+    "operator": """GET /sessions/*/models, POST /sessions, POST /asks/*/answer, POST /stop, POST /model, POST /sessions/*/stop,
+        POST /sessions/*/wrap-up, DELETE /sessions/*/wrap-up, POST /sessions/*/continue, POST /activity/*/continue,
+        POST /sessions/*/release, POST /sessions/*/steer, DELETE /sessions/*/inbox/*, POST /sessions/*/inbox/*/run,
+        POST /sessions/*/model, POST /sessions/*/background, DELETE /sessions/*/shells/*, PUT /sessions/*/budget,
+        DELETE /sessions/*/budget, PUT /sessions/*/policy, POST /findings/*/ignore""",
+    "admin": """GET /settings, PUT /settings, PUT /policy, GET /servers, POST /servers, PATCH /servers/*, DELETE /servers/*,
+        POST /servers/*/test, GET /alert-targets, POST /alert-targets, PATCH /alert-targets/*, DELETE /alert-targets/*,
+        POST /alert-targets/*/test, GET /people, POST /people, PATCH /people/*, DELETE /people/*, GET /tokens, POST /tokens,
+        DELETE /tokens/*""",
+}
+
+
+def routes(table, prefix=""):
+    return {
+        (call.split()[0], prefix + call.split()[1]): role for role, calls in table.items() for call in calls.split(",")
+    }
+
+
+BY_COOKIE, BY_TOKEN = routes(PAGES), routes(CALLS, "/api/v1") | {("GET", "/metrics"): "viewer"}
+
+
+def declared(resolver, prefix="/"):
+    for entry in resolver.url_patterns:
+        path = prefix + re.sub(r"<[^>]+>", "*", str(entry.pattern))
+        yield from declared(entry, path) if isinstance(entry, URLResolver) else [path]
+
+
+@pytest.fixture
+def deck(lab, new_deck):
+    return new_deck(lab).start()
+
+
+def invite(deck, role):
+    person = deck.post("/people", {"name": f"The {role}", "role": role})
+    return person["id"], sign_in(person["link"])
+
+
+def test_each_route_socket_and_tool_lets_in_exactly_its_roles(deck):
+    assert set(declared(get_resolver())) == {path for _, path in BY_COOKIE | BY_TOKEN} | {"/api/v1/"}  # always a 404
+    calls = {
+        (method.upper(), re.sub(r"{\w+}", "*", path))
+        for path, methods in deck.get("/openapi.json")["paths"].items()
+        for method in methods
+    }
+    assert calls <= BY_TOKEN.keys()
+
+    for who in [*LADDER, "agent"]:
+        cookies = invite(deck, who)[1] if who in LADDER[1:] else {}
+        csrf = next((value for name, value in cookies.items() if "csrf" in name), "")
+        as_person = {"Cookie": cookie_header(cookies), "X-CSRFToken": csrf}
+        as_program = {"Authorization": f"Bearer {'nonsense' if who == 'stranger' else deck.token(who)}"}
+        rank = LADDER.index(who) if who in LADDER else 0
+
+        if rank:
+            with deck.socket("token_list", "count", cookies=cookies) as socket:
+                assert ("Revoke" in pushed(socket, "Revoke" if who == "admin" else "needs-count")) == (who == "admin")
+        else:
+            with pytest.raises(InvalidStatus):
+                deck.socket(cookies=cookies)
+        for name in TOOL_NAMES:
+            call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": name, "arguments": {}}}
+            reply = deck.http.post(
+                "/mcp", json=call, headers=as_person | as_program | {"Accept": "application/json, text/event-stream"}
+            )
+            assert ("does not name its session" in reply.text, reply.status_code in (401, 403)) == (
+                who == "agent",
+                who != "agent",
+            )
+
+        # Signing out comes last. Neither kind of credential opens the other's routes.
+        for (method, path), least in sorted(
+            (BY_COOKIE | BY_TOKEN).items(), key=lambda route: route[0][1] == "/signout"
+        ):
+            right, wrong = (as_program, as_person) if (method, path) in BY_TOKEN else (as_person, as_program)
+            for headers, allowed in ((wrong, least == "stranger"), (right, rank >= LADDER.index(least))):
+                reply = deck.http.request(method, path.replace("*", "999"), headers=headers, content=b"[")
+                refused = reply.status_code in (401, 403) and "That link" not in reply.text
+                assert (refused, reply.status_code >= 500) == (not allowed, False), (
+                    who,
+                    method,
+                    path,
+                    reply.status_code,
+                )
+
+
+def test_removing_or_demoting_a_person_closes_their_sockets_and_ends_their_tokens(deck):
+    (removed, removed_cookies), (demoted, demoted_cookies) = invite(deck, "admin"), invite(deck, "operator")
+    headers = {
+        "Cookie": cookie_header(removed_cookies),
+        "X-CSRFToken": next(v for name, v in removed_cookies.items() if "csrf" in name),
+    }
+    made = deck.http.post("/settings/change", data={"do": "token:", "name": "Theirs", "role": "admin"}, headers=headers)
+    bearer = {"Authorization": f"Bearer {re.search(r'fd_[^<]+', made.text)[0]}"}
+    assert deck.http.get("/api/v1/tokens", headers=bearer).status_code == 200
+
+    with (
+        deck.socket(cookies=removed_cookies) as first,
+        deck.socket(cookies=demoted_cookies) as second,
+        deck.socket() as owners,
+    ):
+        deck.call("DELETE", f"/people/{removed}")
+        deck.call("PATCH", f"/people/{demoted}", {"role": "Viewer"})
+        for socket in (first, second):
+            with pytest.raises(ConnectionClosed, match="4401"):
+                pushed(socket, "never", 5)
+        owners.send('{"show": ["people_list"]}')
+        assert "The admin" not in pushed(owners, "The operator")
+    assert (
+        deck.http.get("/", headers=headers).status_code
+        == deck.http.get("/api/v1/tokens", headers=bearer).status_code
+        == 401
+    )
+
+
+def test_a_revoked_token_stops_working(deck):
+    made = deck.post("/tokens", {"name": "Cron", "role": "viewer"})
+    bearer = {"Authorization": f"bearer {made['token']}"}
+    assert "fleetdeck_server_up" in deck.http.get("/metrics", headers=bearer).text
+    assert made["token"] not in str(deck.items("/tokens"))
+    deck.call("DELETE", f"/tokens/{made['id']}")
+    assert deck.http.get("/metrics", headers=bearer).status_code == 401
+
+
+def test_sign_in_attempts_are_rate_limited(deck):
+    assert [deck.http.get(f"/signin/guess{number}").status_code for number in range(12)] == [403] * 10 + [429] * 2

@@ -1,0 +1,22 @@
+"""What the tests take from npm. Run as a module, it installs all of it, so that no two workers race to."""
+
+from sessions_app.demo.install import npm_package, opencode_binary
+
+NEWEST = "2.5.1"
+
+
+def older_opencode():
+    return opencode_binary("2.1.2")
+
+
+def newest_protocol():
+    return npm_package("@opencode/protocol", NEWEST)
+
+
+def axe():
+    return npm_package("axe-core", "4") / "axe.min.js"
+
+
+if __name__ == "__main__":
+    for install in (opencode_binary, older_opencode, newest_protocol, axe):
+        install()
