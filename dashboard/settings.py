@@ -111,7 +111,9 @@ LOGGING = {
     "handlers": {"terminal": {"class": "logging.StreamHandler", "formatter": "plain"}},
     "root": {"handlers": ["terminal"], "level": "WARNING"},
     # A refusal has been told to whoever it concerns, and its path may hold a sign-in link.
-    "loggers": {"django.request": {"level": "ERROR"}, "django.security": {"level": "CRITICAL"},
+    "loggers": {
+        "django.request": {"level": "ERROR"},
+        "django.security": {"level": "CRITICAL"},
         "channels_redis": {"level": "CRITICAL"},  # the relay says once that Redis is down
     },
 }

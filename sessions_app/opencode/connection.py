@@ -3,19 +3,17 @@
 import asyncio
 import contextlib
 import json
-import time
 from collections.abc import AsyncIterator, Iterator
-from email.utils import parsedate_to_datetime
 from typing import Any
 
 import httpx
 from httpx_sse import SSEError, aconnect_sse
 
 from sessions_app import clock
-from sessions_app.opencode.translate import time_in_id
 from sessions_app.opencode.discovery import Address
 from sessions_app.opencode.errors import NoAnswer, OpenCodeError, Refused, Unreachable, Unsupported, WrongPassword
 from sessions_app.opencode.text import load_json, one_line
+from sessions_app.opencode.translate import time_in_id
 
 ANSWER_SECONDS = 10
 SILENCE_SECONDS = 20  # the stream's heartbeat comes every 15
@@ -93,7 +91,9 @@ class Connection:
         """
         with contextlib.suppress(ValueError, KeyError, TypeError):
             theirs = time_in_id(load_json(greeting)["id"], asked + self.skew)
-            fitting = (skew for skew in (0, self.skew) if asked - CLOCK_SLACK <= theirs - skew <= answered + CLOCK_SLACK)
+            fitting = (
+                skew for skew in (0, self.skew) if asked - CLOCK_SLACK <= theirs - skew <= answered + CLOCK_SLACK
+            )
             self.skew = next(fitting, theirs - (asked + answered) // 2)
 
     @contextlib.asynccontextmanager

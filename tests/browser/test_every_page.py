@@ -39,12 +39,23 @@ def test_no_page_has_a_serious_violation_overflows_or_writes_to_the_console(lab,
     lab.run({"Deployer " + "with a very long name " * 8: [calling(shell("echo deploy"))]})
     lab.run({"Looper": [calling(shell("exit 1"))] * 6 + [SLEEPING]})
     lab.run({"Limited": lambda request: Reply("Slow down", status=429)}, model="pool/spark")
-    held = lab.run({"Held": [Reply("**Bold**, a [link](https://example.com) and `code`", [shell("sleep 600")])]}, model="lab/plan")
+    held = lab.run(
+        {"Held": [Reply("**Bold**, a [link](https://example.com) and `code`", [shell("sleep 600")])]}, model="lab/plan"
+    )
     until(lambda: deck.findings("loop") and deck.ask_of(asker))
     deck.put(f"/sessions/{root}/budget", {"usd": 1})
     deck.post(f"/sessions/{root}/steer", {"text": "Mind the contrast."})
     deck.post(f"/sessions/{held}/stop", {"reason": "Enough"})
-    tabs = [f"/sessions/{one}?tab={name}" for one, name in [(held, "transcript"), (held, "changes"), (held, "activity"), (root, "timeline"), (root, "steps")]]
+    tabs = [
+        f"/sessions/{one}?tab={name}"
+        for one, name in [
+            (held, "transcript"),
+            (held, "changes"),
+            (held, "activity"),
+            (root, "timeline"),
+            (root, "steps"),
+        ]
+    ]
     for path in PAGES + tabs:
         visit(path)
     for opener in ("Switch model", "Budget", "Policy", "Stop all…"):

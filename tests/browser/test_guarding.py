@@ -12,7 +12,9 @@ def test_a_loop_joins_what_needs_you_and_is_stopped_from_its_card(lab, deck, tab
     page = tab(deck)
     session = lab.run({"Looper": lambda request: calling(shell("echo same"), delay=0.1)})
     finding = page.locator("[data-finding]")
-    expect(finding).to_contain_text(re.compile(r"Ran echo same \d+ times with the same result\s+\$0\.\d+ since it began"))
+    expect(finding).to_contain_text(
+        re.compile(r"Ran echo same \d+ times with the same result\s+\$0\.\d+ since it began")
+    )
     expect(row(page, session)).to_contain_text("Looping")
     expect(page).to_have_title("(1) Fleet · fleetdeck")
     button(finding, "Stop").click()
@@ -27,7 +29,9 @@ def test_a_cap_below_the_spend_says_so_first_and_raise_and_continue_undoes_it(la
     button(page, "Budget").click()
     page.get_by_label("Dollars").fill("$1")
     button(page, "Save").click()
-    expect(page.get_by_role("dialog")).to_contain_text("of $1.00 is used already, so this cap will stop the tree at once.")
+    expect(page.get_by_role("dialog")).to_contain_text(
+        "of $1.00 is used already, so this cap will stop the tree at once."
+    )
     assert deck.get(f"/sessions/{session}/budget") == {}
     button(page, "Set it anyway").click()
 
