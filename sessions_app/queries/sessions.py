@@ -1,3 +1,4 @@
+import functools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -91,6 +92,11 @@ class Filter:
     def __bool__(self) -> bool:
         return bool(self.q.strip() or self.state or self.project or self.server)
 
+    @functools.cached_property
+    def directories(self) -> list[str]:
+        """The project's. Finding them scans every session, and a page asks once for each tree."""
+        return directories_named(self.project) if self.project else []
+
     def matches(self) -> QuerySet[Session]:
         where: dict[str, Any] = {"deleted__in": [False]}  # `deleted=False` would not use the search index
         if self.state == WORKING:
@@ -98,7 +104,7 @@ class Filter:
         elif self.state:
             where["state"] = self.state
         if self.project:
-            where["directory__in"] = directories_named(self.project)
+            where["directory__in"] = self.directories
         if self.server:
             where["server"] = self.server
         words = (Q(search__contains=word) for word in self.q.casefold().split()[:SEARCH_WORDS])

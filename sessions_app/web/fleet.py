@@ -27,9 +27,8 @@ _FLAGGED = ("loop", "silent", "fan_out")  # the findings that a row's state woul
 def fleet_page(request: HttpRequest) -> HttpResponse:
     params = picked(request.GET, "q", "state", "project", "server", "page", *TREE_PARAMS)
     wanted = filter_in(params)
-    chosen = sessions.directories_named(wanted.project) if wanted.project else []
     choices = {"states": [sessions.WORKING, *State], "projects": sessions.projects(), "servers": followed()}
-    return page(request, "fleet", params=params, wanted=wanted, chosen=chosen, **choices)
+    return page(request, "fleet", params=params, wanted=wanted, chosen=wanted.directories, **choices)
 
 
 def filter_in(params: Params) -> sessions.Filter:
