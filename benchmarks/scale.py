@@ -10,7 +10,7 @@ import sys
 import time
 from pathlib import Path
 
-from benchmarks.support import core_share, megabytes, milliseconds, opencode, running, scratch, show
+from benchmarks.support import core_share, megabytes, milliseconds, opencode, painted, running, scratch, show
 from tests.support import history
 from tests.support.browser import chromium, signed_in
 from tests.support.deck import Deck
@@ -60,12 +60,8 @@ def transcript(lab):
         page = signed_in(browser, deck).new_page()
         time.sleep(1)
         page.goto(f"/sessions/{session}?tab=transcript")
-        page.get_by_text("Message 4999.").wait_for()
-        time.sleep(0.5)
-        painted = page.evaluate("""() => Math.max(
-            performance.getEntriesByName("first-contentful-paint")[0].startTime,
-            performance.getEntriesByType("navigation")[0].domContentLoadedEventEnd)""")
-        print(f"A transcript of 5,000 messages, opened for the first time in a new browser: {painted:.0f} ms\n")
+        page.get_by_role("log").get_by_text("Message 4999.").wait_for()
+        print(f"A transcript of 5,000 messages, opened for the first time in a new browser: {painted(page):.0f} ms\n")
 
 
 def main(sizes):

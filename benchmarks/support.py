@@ -49,6 +49,15 @@ def milliseconds(action, times=1):
     return statistics.median(taken)
 
 
+def painted(page):
+    """Milliseconds from the start of a load until the page was both whole and drawn."""
+    time.sleep(0.5)
+    latest = """() => Math.max(
+        performance.getEntriesByName("first-contentful-paint")[0].startTime,
+        performance.getEntriesByType("navigation")[0].domContentLoadedEventEnd)"""
+    return float(page.evaluate(latest))
+
+
 def megabytes(deck):
     return psutil.Process(deck.process.pid).memory_info().rss / 1e6
 
