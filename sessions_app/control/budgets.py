@@ -88,6 +88,9 @@ async def lift(command: Command, tops: list[Hold]) -> str:
     if not lifted or not command.arguments["resume"]:
         return "The hold is lifted. Nothing was started." if lifted else ""
     # Another hold on a tree stands: raising a cap does not undo a person's Stop.
-    free = [top.session_id for top in tops if not holds.on(top.session_id)]
-    said = await set_going(command, free, lifted)
+    free = [top for top in tops if not holds.on(top.session_id)]
+    ended_well = [top.session_id for top in free if not top.cut_short]
+    ended_well = [row.id for row in await runner.sessions(ended_well) if row.outcome == "succeeded"]
+    said = await set_going(command, [top.session_id for top in free if top.session_id not in ended_well], lifted)
+    said = said or ("Its work had ended, so nothing was started." if free else "")
     return f"Raised. {said}{'' if len(free) == len(tops) else ' What something else holds stays held.'}"

@@ -68,8 +68,13 @@ async def pay(owed: Owed, session: Session) -> None:
     client = client_of(session.server)
     steps, ends = await asyncio.gather(client.latest(session.id, 1, "assistant"), client.latest(session.id, 2, "idle"))
     later_run = sum(end.time.created > owed.since for end in ends) > 1
-    if later_run and steps and session.parent_id and session.outcome == "succeeded":
-        text, wake = notices.later_result(session.id, steps[0].said), not holds.on(session.parent_id)
+    if later_run and steps and session.parent_id and not holds.on(session.id):  # a Stop tells the parent itself
+        text = (
+            notices.later_result(session.id, steps[0].said)
+            if session.outcome == "succeeded"
+            else notices.no_later_result(session.id, session.outcome, session.error)
+        )
+        wake = not holds.on(session.parent_id)
         await client.tell(
             session.parent_id, f"msg_fdowed_{steps[0].id}", text, actor="fleetdeck", notice=True, wake=wake
         )

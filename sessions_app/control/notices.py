@@ -110,7 +110,7 @@ def _about(ask: Ask) -> str:
 
 def question_text(ask: Ask) -> str:
     """A question with its options, for an agent to answer."""
-    lines = []
+    lines = [f'askID "{ask.id}"']
     for field in ask.detail["fields"][:20]:
         options = [
             quoted(" – ".join(filter(None, [o["value"], o.get("description")])), 300)
@@ -126,8 +126,8 @@ def question_below(ask: Ask) -> str:
     return (
         f"[fleetdeck] Your descendant {_about(ask)} is waiting for an answer. Its words are quoted:\n"
         f"{question_text(ask)}\n"
-        f'Answer with fleetdeck\'s subagent_answer tool: sessionID "{ask.session_id}", and one of `answers` for each '
-        "question. If you cannot decide, call it with passUp. A person may also answer it meanwhile."
+        f'Answer with fleetdeck\'s subagent_answer tool: sessionID "{ask.session_id}", that askID, and one of '
+        "`answers` for each question. If you cannot decide, call it with passUp. A person may also answer it meanwhile."
     )
 
 
@@ -147,6 +147,11 @@ def still_working(child_id: str) -> str:
 
 def later_result(child_id: str, reply: str) -> str:
     return f"[fleetdeck] Your subagent {child_id} has now finished. Its final result: {quoted(reply)}"
+
+
+def no_later_result(child_id: str, outcome: str, error: str) -> str:
+    why = f" Its error: {quoted(error, 500)}." if error else ""
+    return f"[fleetdeck] Your subagent {child_id} has now ended as {outcome}, so no final result will come.{why}"
 
 
 def from_agent(sender_id: str, title: str, text: str, *, relation: str) -> str:

@@ -61,7 +61,8 @@ async def through_ancestor(command: Command, session: Session, item_id: str, ins
     line = await runner.sessions(session.lineage)
     start = max((index for index, above in enumerate(line[:-1]) if above.running and not above.hold), default=0)
     asked, chain = line[start], [member.id for member in line[start + 1 :]]
-    own_stops = {hold.stop_id for hold in holds.on(session.id)}
+    undone = command.arguments.get("stop_id")
+    own_stops = {undone} if undone else {hold.stop_id for hold in holds.on(session.id)}
     for above in line[start:-1]:
         if other := next((hold for hold in holds.on(above.id) if hold.stop_id not in own_stops), None):
             raise Refusal(f"“{above}” is held by another Stop, given by {other.actor}. Continue or release that first.")

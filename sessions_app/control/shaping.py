@@ -52,6 +52,8 @@ def _out_of_line(members: Collection[Session]) -> list[tuple[Session, Applied, A
         # A child that fleetdeck has not met yet may have inherited its parent's rules.
         inherited = any(applied[above].detached for above in member.lineage if above in applied) and not wanted.detached
         had = applied.get(member.id) or Applied(member.id, detached=inherited)
+        if member.forked and not member.deleted and member.id not in applied:  # it copied whatever its source had
+            had = Applied(member.id, not wanted.detached, not wanted.briefed)
         if (had.detached, had.briefed) != (wanted.detached, wanted.briefed):
             found.append((member, had, wanted))
     return found
@@ -62,10 +64,11 @@ def _wanted(session_id: str, policy: Policy) -> Applied:
 
 
 def _note(done: list[Applied]) -> None:
-    # A row with nothing applied says that a session under a detached parent has been put right.
+    # A row with nothing applied says that a fork, or a session under a detached parent, has been put right.
     under = {row.id for row in table(Applied).where("detached")} - {row.id for row in done if not row.detached}
-    parents = {row.id: row.lineage for row in table(Session).having("id", [row.id for row in done])}
-    kept = [row for row in done if row.detached or row.briefed or under.intersection(parents.get(row.id, ()))]
+    members = table(Session).having("id", [row.id for row in done], "NOT deleted")
+    heirs = {member.id for member in members if member.forked or under.intersection(member.lineage)}
+    kept = [row for row in done if row.detached or row.briefed or row.id in heirs]
     table(Applied).delete([row.id for row in done])
     table(Applied).save(kept)
 

@@ -70,7 +70,8 @@ async def _switch(command: Command) -> str:
             present = session.model or session.leaf
             if allowed is not None and new not in (open_to := catalog.within_reach(present, offered, allowed)):
                 others = ", ".join([choice.name for choice in open_to if not choice.variant][:10]) or "none"
-                why = f"{new.name} is dearer than {present}, and no person has allowed it"
+                how = "is dearer than" if new.price() else "may be dearer than"
+                why = f"{new.name} {how} {present}, and no person has allowed it"
                 problems.append(Refusal(f"{why}. You may choose: {others}.", 403))
                 return "too_dear"
             await client_of(session.server).set_model(session.id, new.reference)

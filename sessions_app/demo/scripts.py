@@ -110,12 +110,14 @@ def _orchestrate(request: Request) -> Reply:
         return Reply(
             "I will try two approaches at once.", [_background("Add an index"), _background("Rewrite in Rust")]
         )
+    ask_id = "".join(re.findall(r'askID "(\w+)', request.heard)[:1])
     plan = [
         Reply("Giving them a moment.", [shell("sleep 10")]),
         Reply("How are they doing?", [Call("fleetdeck_subagent_list", {})]),
+        Reply("One is asking.", [Call("fleetdeck_subagent_inspect", {"sessionID": children[0]})]),
         Reply(
             "One has a question that I can answer.",
-            [Call("fleetdeck_subagent_answer", {"sessionID": children[0], "answers": ["Yes"]})],
+            [Call("fleetdeck_subagent_answer", {"sessionID": children[0], "askID": ask_id, "answers": ["Yes"]})],
         ),
         Reply(
             "The index is enough.",

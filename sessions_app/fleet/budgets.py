@@ -52,7 +52,7 @@ class Meter(NamedTuple):
     @property
     def suggestion(self) -> str:
         """A higher cap, as a person would type it."""
-        higher = max(2 * self.cap, self.used + self.cap // 2, 1)
+        higher = max(2 * self.cap, self.used * 3 // 2, 1)
         return worded(self.kind, max(higher, 100) if self.kind == "usd" else higher)
 
 

@@ -90,7 +90,9 @@ def within_reach(present: str, offered: Sequence[Choice], allowed: Sequence[str]
         return max((price.input for price in known), default=0), max((price.output for price in known), default=0)
 
     def is_open(choice: Choice) -> bool:
-        no_dearer = all(new <= old for new, old in zip(prices(choice), ceiling, strict=True))
+        # A model that reports no cost may be dearer, and no dollar cap binds it.
+        known = any(prices(choice)) or not any(ceiling)
+        no_dearer = known and all(new <= old for new, old in zip(prices(choice), ceiling, strict=True))
         return no_dearer or bool({_plain(choice.name), _plain(choice.name.partition("#")[0])} & listed)
 
     ceiling = prices(by_name.get(present.partition("#")[0]))

@@ -68,7 +68,7 @@ def _count(default: int, title: str, least: int = 1, most: int = 10**6) -> Any:
 class Thresholds(Strict):
     stalled_seconds: float = _seconds(60, "An ask has stalled after")
     loop_repeats: int = _count(5, "A loop is the same cycle this many times", 2, 25)
-    poll_seconds: float = _seconds(5, "A cycle that sleeps this long is polling")
+    poll_seconds: float = _seconds(5, "A cycle that waits this long is polling")
     compactions: int = _count(3, "Compactions with no work between", 2, 25)
     silent_seconds: float = _seconds(180, "A model is silent after")
     quiet_tool_seconds: float = _seconds(900, "A tool is quiet after")

@@ -22,7 +22,16 @@ def default_answer(detail: Detail) -> dict[str, Any] | None:
     return answer
 
 
-def gist(detail: Detail) -> list[str]:
-    """The same for two forms that ask the same, whatever their letter case, spacing or final punctuation."""
-    asked = (field.get("description") or field.get("title", "") for field in detail["fields"])
-    return [" ".join(text.casefold().split()).rstrip("?.! ") for text in asked]
+def gist(detail: Detail) -> list[tuple[str, set[str]]]:
+    """The same for two forms that ask and offer the same, whatever their letter case, spacing or final punctuation."""
+    return [
+        (
+            _plain(field.get("description") or field.get("title", "")),
+            {_plain(option["label"]) for option in field.get("options", ())},
+        )
+        for field in detail["fields"]
+    ]
+
+
+def _plain(text: str) -> str:
+    return " ".join(text.casefold().split()).rstrip("?.! ")

@@ -1,5 +1,6 @@
 """What a step's tool calls and attempts say about its session."""
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, NotRequired, Protocol, TypedDict
@@ -93,9 +94,14 @@ def waits_on(calls: Sequence[Call], tool: str, target: str, born: int) -> bool:
 
 
 def awaits(calls: Sequence[Call]) -> str:
-    """What a step's tool time is really spent on, if not on tools: "question" or "subagent"."""
-    names = {call.get("name") for call in calls if not call.get("background")}
-    return next((name for name in ("question", "subagent") if name in names), "")
+    """What a step's tool time is really spent on, if not on tools: "question" or "subagent". Its longest call says."""
+    waiting = ("question", "subagent")
+    ends = [
+        (call.get("ended", math.inf), call.get("name") not in waiting, call.get("name", ""))
+        for call in calls
+        if not call.get("background")
+    ]
+    return name if ends and (name := max(ends)[2]) in waiting else ""
 
 
 def now_of(step: StepLike | None, run_started: int) -> Now:

@@ -27,7 +27,7 @@ from sessions_app.tasks import reading, writing
 LOOK_SECONDS = 2
 RECOUNT_SECONDS = 10
 RECENT = clock.MINUTE  # a tree that reached its cap with its very last step is held too
-_DAY = ""  # in place of a session's id
+AFTER_A_START_SECONDS = 0.1  # one look serves all the runs that start together
 
 
 class Capper:
@@ -40,8 +40,13 @@ class Capper:
         self._next_look = math.inf
         self._counts: dict[str, tuple[int, float]] = {}  # time worked, and until when that figure will do
         self._last_look = 0
+        self._any_tree_capped = self._look_coming = False
 
     def hear(self, fact: facts.Fact) -> None:
+        # The room of a tree that was idle is not known.
+        if isinstance(fact, facts.RunStarted) and self._any_tree_capped and not self._look_coming:
+            self._look_coming = True
+            asyncio.get_running_loop().call_later(AFTER_A_START_SECONDS, self._wake.set)
         room = self._room
         if not room:
             return
@@ -65,10 +70,11 @@ class Capper:
         self._wake.clear()
 
     async def look(self) -> None:
-        if self._room:
+        self._look_coming = False
+        if capping := self._room or self._any_tree_capped:
             await flush()
         # What is heard while the figures are read is taken off the room that they show.
-        self._room = heard = dict.fromkeys(("usd", "tokens", "subagents"), 0.0) if self._room else {}
+        self._room = heard = dict.fromkeys(("usd", "tokens", "subagents"), 0.0) if capping else {}
         self._next_look = math.inf
         chosen = await reading(rules.preferences)
         if bool(chosen.default_budget) and await writing(_give_default, chosen):
@@ -99,6 +105,7 @@ class Capper:
     def _measure(
         self, chosen: Preferences
     ) -> tuple[list[tuple[Session, list[Meter]]], list[Meter], list[tuple[Session, int]]]:
+        self._any_tree_capped = Budget.objects.exists()
         lately = self._last_look - RECENT
         alive = "NOT deleted AND (tree_working > 0 OR held OR tree_updated > %s)"
         tops = table(Session).where(f"id IN (SELECT id FROM sessions_app_budget) AND {alive}", lately)
@@ -114,7 +121,8 @@ class Capper:
             trees.append((top, rules.tree_meters(top, budget.limits, worked)))
         today = 0
         if minutes := chosen.daily_budget.minutes:
-            today = self._worked(_DAY, minutes, len(sessions.working_roots()) + 1, lambda: rules.worked_today(chosen))
+            day = str(rules.day_of(chosen)[0])
+            today = self._worked(day, minutes, len(sessions.working_roots()) + 1, lambda: rules.worked_today(chosen))
         return trees, rules.daily_meters(chosen, today), recounted
 
     def _worked(self, key: str, minutes: float, pace: int, count: Callable[[], int]) -> int:
@@ -157,7 +165,8 @@ def _symptom(top: Session | None, found: list[Meter], day: int) -> Symptom | Non
         return None
     what = "its budget" if top else "the fleet's budget for today"
     headline = f"Stopped at {what}: {meter}" if meter.reached else f"At {meter.share:.0%} of {what}: {meter}"
-    evidence = {"cap": meter.kind, "reached": meter.reached, "suggestion": meter.suggestion}
+    suggestions = {one.kind: one.suggestion for one in found if one.reached or one is meter}
+    evidence = {"cap": meter.kind, "reached": meter.reached, "suggestions": suggestions}
     key = f"{top.id if top else day}:{meter.kind}:{meter.cap}:{meter.reached}"
     return Symptom(
         "over_budget",

@@ -30,7 +30,8 @@ class CutOffs:
             for session in table(Session).where(left, look.now - REMEMBERED)
             # What ended before fleetdeck first ran is history.
             if session.server in look.servers
-            and (session.seen_running or session.updated > look.servers[session.server].first_heard > 0)
+            and (session.seen_running or _last_ran(session) > look.servers[session.server].first_heard > 0)
+            and not (session.state == "failed" and look.now - session.finished > REMEMBERED)
         ]
         self._first_seen = {session.id: self._first_seen.get(session.id, look.now) for session in found}
         parents = {row.id: row for row in table(Session).having("id", {s.parent_id for s in found if s.parent_id})}
@@ -46,12 +47,18 @@ class CutOffs:
                 top.state == "failed",
                 f", and {len(members) - 1} more in its tree" if len(members) > 1 else "",
             )
-            error = one_line(top.error.replace("`", "'"), 200) or "no reason was reported"
+            reason = top.error or (top.last_error[1] if top.last_error else "no reason was reported")
+            error, since = one_line(reason.replace("`", "'"), 200), top.finished if failed else top.updated
             headline = f"Failed: {error}" if failed else f"A restart ended its run{more}, and nothing resumed it"
             evidence = {"failed": failed, "sessions": [member.id for member in members], "root": not top.parent_id}
             yield Symptom(
-                "cut_off", f"{top.id}:{top.started}", headline, top.updated, top.id, evidence=evidence, spent=(0, 0)
+                "cut_off", f"{top.id}:{top.started}", headline, since, top.id, evidence=evidence, spent=(0, 0)
             )
+
+
+def _last_ran(session: Session) -> int:
+    """Not `updated`, which a new title or a permission rule moves too."""
+    return max(session.started, session.finished)
 
 
 class Outages:

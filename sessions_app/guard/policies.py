@@ -20,6 +20,7 @@ from sessions_app.tasks import reading
 
 LEAST_TIME_TO_ANSWER = 5  # seconds that an ancestor has, however short `after_seconds` is
 RETRY = 30 * clock.SECOND
+SETTLING = 5 * clock.SECOND
 SETTLED = 500  # a child's end and its owner's wake are two events
 
 
@@ -40,6 +41,8 @@ class PolicyKeeper:
             if due and not holds.on(ask.session_id) and look.now - self._tried.get(ask.id, 0) > RETRY:
                 with contextlib.suppress(Refusal):  # someone else got there first
                     await self._settle(ask, policy, look)
+        # One that a rule is settling needs no person.
+        look.asks = [ask for ask in look.asks if look.now - self._tried.get(ask.id, 0) > SETTLING]
 
     async def _settle(self, ask: Ask, policy: Policy, look: Look) -> None:
         actor, is_question = Actor(f"questions: {policy.questions}", POLICY), ask.detail.get("question")

@@ -8,19 +8,21 @@ from sessions_app import clock
 from sessions_app.fleet.loops import TRAIL_STEPS, Footprint, Loop, find_loop, footprint
 from sessions_app.guard.symptoms import Look, Symptom, Working, code
 from sessions_app.models.tables import rows_of
-from sessions_app.opencode.facts import Usage
+from sessions_app.opencode.facts import Fact, ItemQueued, Usage
 
 LAUNCH_WINDOW = 5 * clock.MINUTE
+TRAIL_KEPT = 30 * clock.MINUTE  # after its session last worked
 _FINISHED_STEPS = """
-    SELECT id, started, kind, calls, cost, input, output, reasoning, cache_read, cache_write FROM sessions_app_step
-    WHERE session_id = %s AND started >= %s AND ended > 0 ORDER BY started DESC LIMIT %s"""
+    SELECT id, started, streamed, ended, kind, calls, cost, input, output, reasoning, cache_read, cache_write
+    FROM sessions_app_step WHERE session_id = %s AND started >= %s AND ended > 0 ORDER BY started DESC LIMIT %s"""
 
 
 class _Trail:
-    """The finished steps of one run."""
+    """The finished steps since a session was last prompted. A loop may end its turn each time round, and be woken."""
 
     def __init__(self, run: int) -> None:
-        self.run = run
+        self.began = self.run = run
+        self.prompted = self.seen = 0
         self.steps: deque[Footprint] = deque(maxlen=TRAIL_STEPS)
         self.last: tuple[int, str] = (run, "")
         self.read_at: object = None
@@ -31,15 +33,20 @@ class Loops:
     def __init__(self) -> None:
         self._trails: dict[str, _Trail] = {}
 
+    def hear(self, fact: Fact) -> None:
+        if isinstance(fact, ItemQueued) and fact.kind == "user" and (trail := self._trails.get(fact.session_id)):
+            trail.prompted = fact.queued
+
     def __call__(self, look: Look) -> Iterator[Symptom]:
-        # An ask in the middle of a loop does not end it.
-        running = [session for session in look.working if session.now and session.state not in ("held", "unknown")]
-        known, self._trails = self._trails, {}
-        for session in running:
-            trail = known.get(session.id)
-            trail = self._trails[session.id] = (
-                trail if trail and trail.run == session.started else _Trail(session.started)
-            )
+        self._trails = {one: trail for one, trail in self._trails.items() if look.now - trail.seen < TRAIL_KEPT}
+        for session in look.working:  # an ask in the middle of a loop does not end it
+            if session.state in ("held", "unknown"):
+                self._trails.pop(session.id, None)
+                continue
+            trail = self._trails.get(session.id)
+            if trail is None or trail.run < trail.prompted <= session.started:
+                trail = self._trails[session.id] = _Trail(session.started)
+            trail.run, trail.seen = session.started, look.now
             state = (session.step_id, session.now and session.now["doing"] == "model", look.limits)
             if trail.read_at != state:
                 trail.read_at = state
@@ -47,19 +54,19 @@ class Loops:
                 limits = look.limits
                 trail.loop = find_loop(list(trail.steps), limits.loop_repeats, limits.poll_seconds, limits.compactions)
             if trail.loop:
-                yield _looping(session, trail.loop)
+                yield _looping(session, trail.began, trail.loop)
 
     def _extend(self, trail: _Trail, session_id: str) -> None:
-        for step_id, started, kind, calls, *used in reversed(
-            rows_of(_FINISHED_STEPS, session_id, trail.last[0], TRAIL_STEPS)
-        ):
+        rows = rows_of(_FINISHED_STEPS, session_id, trail.last[0], TRAIL_STEPS)
+        for step_id, started, streamed, ended, kind, calls, *used in reversed(rows):
             if step_id != trail.last[1]:
                 usage = Usage(*used)
-                trail.steps.append(footprint(started, usage.cost, usage.unpriced, kind, json.loads(calls)))
+                step = footprint(started, streamed or ended, usage.cost, usage.unpriced, kind, json.loads(calls))
+                trail.steps.append(step)
                 trail.last = (started, step_id)
 
 
-def _looping(session: Working, loop: Loop) -> Symptom:
+def _looping(session: Working, began: int, loop: Loop) -> Symptom:
     calls = [step.said for step in loop.cycle if step.said]
     result = "failure" if any(step.failed for step in loop.cycle) else "result"
     if not loop.cycle:
@@ -70,7 +77,7 @@ def _looping(session: Working, loop: Loop) -> Symptom:
         headline = f"Went round the same {len(loop.cycle)} steps {loop.repeats} times with the same results"
     spent = (sum(step.cost for step in loop.steps), sum(step.unpriced for step in loop.steps))
     evidence = {"repeats": loop.repeats, "calls": calls, "last": loop.steps[-1].started}
-    key = f"{session.id}:{session.started}"
+    key = f"{session.id}:{began}"
     return Symptom("loop", key, headline, loop.steps[0].started, session.id, evidence=evidence, spent=spent)
 
 

@@ -73,7 +73,8 @@ def _came_to_nothing(ask: Ask) -> bool:
     if ask.outcome != "answered":
         return True
     asker = Session.objects.filter(id=ask.session_id).first()
-    if asker is None:
+    read = Step.objects.filter(session_id=ask.session_id, started__gte=ask.closed, ended__gt=0, error="")
+    if asker is None or read.exists():
         return False
     if asker.finished >= ask.closed:
         return asker.outcome != "succeeded"
@@ -132,7 +133,8 @@ def rate_limits(look: Look) -> Iterator[Symptom]:
     on_step = {session.step_id: session for session in look.running}
     hit: defaultdict[str, list[Step]] = defaultdict(list)
     for step in table(Step).where("ended = 0 AND retry_due > 0") if on_step else ():
-        if step.id in on_step and len(step.attempts) >= look.limits.failed_attempts:
+        long_wait = step.retry_due - step.started >= look.limits.silent_seconds * 1000
+        if step.id in on_step and (long_wait or len(step.attempts) >= look.limits.failed_attempts):
             hit[step.attempts[-1]["leaf"]].append(step)
     for leaf, steps in hit.items():
         last = max((step.attempts[-1] for step in steps), key=lambda attempt: attempt["started"])

@@ -34,12 +34,13 @@ class Guard:
         self._capper = Capper()
         self._keeper = policies.PolicyKeeper()
         self._silences = stalls.Silences()
+        self._loops = runaways.Loops()
         self._detectors: list[Callable[[Look], Iterable[Symptom]]] = [
             stalls.stalled_asks,
             stalls.Reasks(),
             stalls.rate_limits,
             self._silences,
-            runaways.Loops(),
+            self._loops,
             runaways.fan_outs,
             outages.CutOffs(),
             outages.Outages(),
@@ -54,9 +55,15 @@ class Guard:
 
     def hear(self, fact: facts.Fact) -> None:
         self._capper.hear(fact)
+        self._loops.hear(fact)
         if self._shaping and isinstance(fact, facts.SessionSeen | facts.RunStarted):
-            self._unshaped.add(fact.session_id)
-            self._reshape.set()
+            self._to_shape(fact.session_id)
+        elif self._shaping and isinstance(fact, facts.Mentioned):  # a fork, which the mirror has yet to read
+            asyncio.get_running_loop().call_later(ROUND_SECONDS, self._to_shape, fact.session_id)
+
+    def _to_shape(self, session_id: str) -> None:
+        self._unshaped.add(session_id)
+        self._reshape.set()
 
     async def run(self) -> None:
         self._reshape.set()

@@ -5,8 +5,10 @@ from django.views.decorators.http import require_safe
 
 from sessions_app import clock
 from sessions_app.control import launch
+from sessions_app.control.actors import BUDGET
+from sessions_app.control.budgets import TREE_BUDGET
 from sessions_app.control.refusal import Refusal
-from sessions_app.models import Alert, Role, TreePolicy
+from sessions_app.models import Alert, Hold, Role, TreePolicy
 from sessions_app.opencode.errors import OpenCodeError
 from sessions_app.queries import activity, rules, sessions
 from sessions_app.queries import findings as queries
@@ -53,7 +55,8 @@ def limits(params: Params) -> Fragments:
 def budget_dialog(request: HttpRequest) -> HttpResponse:
     session = session_in(picked(request.GET, "session"))
     budget = rules.budgets([session.id]).get(session.id)
-    held = bool(session.hold and session.hold["actor_kind"] == "budget" and session.hold["top"])
+    tops = Hold.objects.filter(session_id=session.id, actor_kind=BUDGET, top=True).values_list("actor", flat=True)
+    held = {"own" if actor == TREE_BUDGET.name else "daily" for actor in tops}
     used = rules.tree_used(session, rules.worked(session))
     return HttpResponse(
         macros("limits").budget(session, budget and budget.limits, used, rules.is_unpriced(session), held)

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from inspect import iscoroutinefunction
 
 from django.core.exceptions import BadRequest
+from django.db import Error as DatabaseError
 from django.http import Http404
 
 from sessions_app.hub import hub
@@ -68,6 +69,9 @@ class Room:
         try:
             fragments = await (draw(self._params) if iscoroutinefunction(draw) else lane(draw, self._params))
         except (Http404, BadRequest):
+            return
+        except DatabaseError:  # the page says that the database is away
+            asyncio.get_running_loop().call_later(1, self._changed.set)
             return
         except Exception:
             logger.exception("Could not draw %s", self.address.partition("?")[0])

@@ -68,7 +68,7 @@ def test_no_page_has_a_serious_violation_overflows_or_writes_to_the_console(lab,
         page.goto(path)
         faults += faults_of(page)
         page.context.clear_cookies()
-    assert faults == []
+    assert not faults, "\n".join(faults)
 
 
 def test_on_a_phone_rows_that_a_card_pushes_down_cannot_be_tapped_and_answering_leaves_them_in_view(lab, deck, tab):

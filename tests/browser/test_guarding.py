@@ -43,6 +43,7 @@ def test_a_cap_below_the_spend_says_so_first_and_raise_and_continue_undoes_it(la
     expect(page.locator("[data-meter=usd]")).to_contain_text("of $5.00")
     expect(page.locator("#notices")).to_contain_text("Raised. 1 tree continued.")
     assert deck.session(session)["hold"] is None
+    expect(finding).to_have_count(0)
 
 
 def test_a_root_is_launched_from_the_page(lab, deck, tab):
@@ -75,7 +76,7 @@ def test_settings_are_changed_tested_and_kept(lab, new_deck, tab, webhook):
     expect(page.get_by_label("A target's URL")).to_have_value("")
 
     daily = page.get_by_role("form", name="The whole fleet, each day")
-    daily.get_by_label("Tokens").fill("2m")
+    daily.get_by_role("textbox", name="Tokens").fill("2m")
     daily.get_by_label("Whose midnight").fill("new york")
     button(daily, "Save").click()
     page.get_by_text("Thresholds of findings").click()
@@ -83,7 +84,7 @@ def test_settings_are_changed_tested_and_kept(lab, new_deck, tab, webhook):
     page.keyboard.press("Enter")
     becomes(lambda: deck.get("/settings")["thresholds"]["stalled_seconds"], 120)
     page.reload()
-    expect(daily.get_by_label("Tokens")).to_have_value("2,000,000")
+    expect(daily.get_by_role("textbox", name="Tokens")).to_have_value("2,000,000")
     expect(daily.get_by_label("Whose midnight")).to_have_value("America/New_York")
 
     page.get_by_text("People and tokens").click()
@@ -97,7 +98,7 @@ def test_settings_are_changed_tested_and_kept(lab, new_deck, tab, webhook):
     expect(row(guest, session)).to_be_visible()
     expect(guest.get_by_role("button")).to_have_count(0)
     button(page.locator("[data-person='On call']"), "Remove").click()
-    expect(guest.get_by_role("heading")).to_have_text("Sign in to fleetdeck")
+    expect(guest.get_by_role("heading", name="Sign in to fleetdeck")).to_be_visible()
     guest.close()
 
 

@@ -176,7 +176,12 @@ def test_listing_inspecting_steering_and_answering(lab, deck):
         == "Receipt: sent. It reads this after its question is answered."
     )
     assert f"It is blocked by {asker}" in boss.call("subagent_answer", sessionID=middle, answers=["Blue"])
-    assert boss.call("subagent_answer", sessionID=asker, answers=["blue"]) == f"Answered. {asker} goes on."
+    ask_id = deck.ask_of(asker)["id"]
+    stale = boss.call("subagent_answer", sessionID=asker, askID="frm_earlier", answers=["Red"])
+    assert ("That question is not open any more" in stale, ask_id in stale) == (True, True)
+    assert (
+        boss.call("subagent_answer", sessionID=asker, askID=ask_id, answers=["blue"]) == f"Answered. {asker} goes on."
+    )
     heard = until(lambda: lab.requests(asker)[1:])[0].heard
     assert ('="Blue"' in heard, f"your ancestor {boss.id}" in heard, heard.count("[fleetdeck]")) == (True, True, 1)
 
@@ -186,6 +191,7 @@ def test_models_are_switched_only_downwards_unless_settings_allow_and_tools_can_
     deck.put(f"/sessions/{boss.id}/budget", {"usd": 2})
     assert "The nearest: lab/small" in boss.call("model_switch", model="lab/smal")
     assert "switched to lab/small" in boss.call("model_switch", model="lab/small")
+    assert "lab/plan may be dearer than lab/small" in boss.call("model_switch", model="lab/plan")
     assert "lab/big is dearer than lab/small" in boss.call("model_switch", model="lab/big")
     state = boss.call("model_current").splitlines()
     assert state[:4] == ["Model: lab/small", "Step 1: lab/big", "Step 2: lab/big", "Step 3: lab/small"]
@@ -244,9 +250,9 @@ def relaying(below, on_question):
     def script(request):
         if request.turn == 0:
             return calling(child(below))
-        asker = re.search(r'sessionID "(\w+)", and one of', request.heard)
+        asker = re.search(r'askID "(\w+)".*sessionID "(\w+)", that askID', request.heard, re.DOTALL)
         if asker and on_question and not re.search(r"Passed up|Answered\.", request.heard):
-            return calling(Call("fleetdeck_subagent_answer", {"sessionID": asker[1], **on_question}))
+            return calling(Call("fleetdeck_subagent_answer", {"askID": asker[1], "sessionID": asker[2], **on_question}))
         return Reply(f"RESULT of {below}: Blue" if "RESULT" in request.heard else "Waiting.")
 
     return script
@@ -268,6 +274,25 @@ def test_a_question_three_levels_down_is_answered_by_an_ancestor_and_the_result_
     (answered,) = deck.items("/activity", kind="answer", session=root)
     assert (answered["actor"], answered["actor_kind"]) == ("One", "agent")
     becomes(lab.active, set())
+
+
+def test_a_parent_that_was_promised_a_result_is_told_when_none_will_come(lab, deck):
+    deck.put("/policy", {"questions": "parent", "after_seconds": 0})
+    answering = relaying("Three", {"answers": ["Blue"]})
+    scripts = {
+        "Root": relaying("Two", None),
+        "Two": lambda request: Reply("No such key", status=400) if "RESULT" in request.heard else answering(request),
+        "Three": [ASKING, Reply("RESULT: Blue", delay=1)],
+    }
+    root = lab.run(scripts)
+    until(lambda: "has now ended as failed, so no final result will come" in lab.heard(root))
+
+
+def test_parallel_calls_do_not_get_past_the_rate_limit(lab, deck):
+    call = Call("fleetdeck_session_message", {"sessionID": "parent", "message": "Hello"})
+    root = lab.run({"Root": [calling(child("Chatty", background=True)), SLEEPING], "Chatty": [calling(*[call] * 25)]})
+    lab.finishes(lab.id_of("Chatty"))
+    assert len(deck.items("/activity", kind="message", session=root)) == 10
 
 
 def test_a_held_parent_is_passed_over_and_a_free_one_is_told_of_a_permission(lab, deck):

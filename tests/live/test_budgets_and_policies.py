@@ -90,6 +90,22 @@ def test_minutes_leave_out_the_wait_on_a_person_and_count_parallel_work_once(lab
     assert deck.items(f"/sessions/{root}/timeline")[-1]["tools"] > 1500
 
 
+def test_minutes_count_a_tool_that_outlasts_a_subagent_of_the_same_step(lab, deck):
+    root = capped(lab, deck, {"Both": [calling(child("Quick"), shell("sleep 600"))]}, minutes="2s")
+    deck.reaches(root, "held")
+
+
+def test_raising_the_cap_of_a_tree_that_ended_on_it_starts_nothing(lab, deck):
+    root = lab.run({"Brief": [Reply("Done.")]})
+    deck.reaches(root, "done")
+    deck.put(f"/sessions/{root}/budget", {"usd": 0.001, "tokens": 10})
+    deck.reaches(root, "held")
+    higher = deck.finding("over_budget")["evidence"]["suggestions"]
+    assert higher.keys() == {"usd", "tokens"}
+    raised = deck.put(f"/sessions/{root}/budget", higher | {"continue": True})
+    assert (raised["outcome"], len(lab.requests(root))) == ("Raised. Its work had ended, so nothing was started.", 1)
+
+
 def test_a_default_budget_reaches_new_trees_only_and_binds_at_once_on_reconnecting(lab, deck):
     earlier = lab.run({"Earlier": spending})
     deck.reaches(earlier, "running")
@@ -179,6 +195,16 @@ def test_forbid_reaches_present_and_future_children_and_restores_the_rules_that_
     assert [lab.info(each).get("permissions", []) for each in (root, present, future)] == [own, [], own]
     assert lab.info(root)["metadata"] == {"kept": True}
     assert lab.call("GET", f"/api/experimental/session/{future}/instructions/entries") == []
+
+
+def test_a_fork_of_a_detached_session_follows_its_own_policy(lab, deck):
+    source = lab.run({"Source": [Reply("Done.")]})
+    deck.reaches(source, "done")
+    deck.put(f"/sessions/{source}/policy", {"questions": "forbid"})
+    until(lambda: "fleetdeck-detached" in str(lab.info(source)))
+    fork = lab.call("POST", f"/api/session/{source}/fork", {})["id"]
+    until(lambda: "fleetdeck-detached" not in str(lab.info(fork)))
+    assert "fleetdeck-detached" in str(lab.info(source))
 
 
 def test_runaway_stop_stops_a_loop_that_goes_on_after_it_was_flagged(lab, deck):

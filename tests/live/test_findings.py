@@ -42,6 +42,19 @@ def test_loops_of_any_short_length_are_flagged_with_their_cost_and_nothing_is_st
     assert [finding["session_id"] for finding in deck.items("/findings", ignored=True)] == [single]
 
 
+def test_a_loop_is_told_from_a_poll_by_the_time_it_takes_and_is_followed_across_wakes(lab, deck):
+    deck.impatient(loop_repeats=3, poll_seconds=0.5)
+    poll = lab.run({"Poll": lambda request: calling(shell("n=0.6; sleep $n; echo pending"))})
+    hasty = lab.run({"Hasty": lambda request: calling(shell("cd /nowhere && sleep 30"), delay=0.2)})
+    again = calling(shell("sleep 0.2; exit 1", background=True))
+    woken = lab.run({"Woken": lambda request: Reply("Waiting.") if request.turn % 2 else again})
+    prompted = lab.run({"Prompted": lambda request: Reply("Same.") if request.turn % 2 else calling(shell("true"))})
+    for _ in range(5):
+        lab.prompt(prompted, "And now?", delivery="queue")
+    until(lambda: len(lab.requests(poll)) > 6)
+    becomes(lambda: {finding["session_id"] for finding in deck.findings("loop")}, {hasty, woken})
+
+
 def test_compactions_with_no_work_between_are_a_loop(lab, deck):
     def script(request):
         full = Reply("Hm.", input_tokens=31_000, delay=0.3)  # of a context of 32,000
@@ -94,6 +107,28 @@ def test_a_question_that_is_asked_again_offers_the_answer_that_was_lost(lab, dec
         lambda: [(f["evidence"]["times"], f["evidence"]["answer"]) for f in deck.findings("reask")],
         [(3, {"q0": "Blue"})],
     )
+
+
+def test_an_answer_that_was_read_is_not_lost_and_other_options_make_another_question(lab, deck):
+    other = Reply("", [question("Which colour?", {"Green": "", "Grey": ""})])
+    script = [ASKING, calling(shell("true")), Reply("Overloaded", status=400)]
+    session = lab.run({"Asker": script})
+    deck.post(f"/asks/{deck.ask_of(session)['id']}/answer", {"answer": {"q0": "Blue"}})
+    deck.reaches(session, "failed")
+    script[2:] = [ASKING, other, other]
+    deck.impatient(stalled_seconds=1)
+    lab.prompt(session, "Try again")
+    for _ in range(2):
+        ask_id = deck.finding("stalled")["evidence"]["ask_id"]
+        assert deck.findings("reask") == []
+        deck.post(f"/asks/{ask_id}/answer", {"decision": "dismiss"})
+        until(lambda: ask_id not in str(deck.findings("stalled")))  # noqa: B023
+
+
+def test_one_long_wait_for_a_retry_is_a_rate_limit(lab, deck):
+    deck.impatient(silent_seconds=1, failed_attempts=100)
+    lab.run({"Limited": lambda request: Reply("Slow down", status=429)})
+    assert deck.finding("rate_limited")["headline"] == "`lab/big` is rate limiting 1 session"
 
 
 def test_a_tree_that_goes_too_deep_or_grows_too_fast_fans_out(lab, deck):

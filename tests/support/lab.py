@@ -126,7 +126,9 @@ class Lab(Sandbox):
             cut_off = info["time"].get("busy", 0) > info["time"].get("idle", 0)
             return "cut_off" if cut_off else {"succeeded": "done"}.get(info.get("outcome"), info.get("outcome", "idle"))
 
-        return {info["id"]: (state(info), round(info["cost"], 6)) for info in infos}, set(asks)
+        states = {info["id"]: (state(info), round(info["cost"], 6)) for info in infos}
+        # OpenCode goes on listing the forms of a deleted session.
+        return states, {ask for ask, asker in asks.items() if asker in states or not asker.startswith("ses_")}
 
     def reset(self):
         """Leave nothing running, asking or stored."""

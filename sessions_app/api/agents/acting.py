@@ -67,7 +67,9 @@ async def subagent_send(caller: Session, given: SendArguments) -> str:
         raise Refusal(
             f"{session.id} is {state}, so it would not read this. {who} with the subagent tool and its sessionID."
         )
-    command = await runner.done(await steer.steer(actor_of(caller), session.id, given.message))
+    async with message.within_rate(caller.id, session, "steer"):
+        command = await steer.steer(actor_of(caller), session.id, given.message)
+    command = await runner.done(command)
     receipt = (await reading(activity.receipts, [command]))[command.id]
     when = {
         "sent": f" It reads this {activity.when_read(session)}.",
@@ -78,6 +80,7 @@ async def subagent_send(caller: Session, given: SendArguments) -> str:
 
 class AnswerArguments(Arguments):
     session_id: str = Field(description="The descendant that is asking")
+    ask_id: str = Field("", description="As given with the question, so that your answer reaches no later one")
     answers: list[str | list[str]] = Field(
         [],
         description="One for each question: an option's label, your own words, or a list if it allows several",
@@ -90,7 +93,11 @@ async def subagent_answer(caller: Session, given: AnswerArguments) -> str:
     """Answer a descendant's question, or pass it up the tree. Permissions and other forms are for a person alone."""
     session = await descendant(caller, given.session_id)
     own = [ask for ask in await reading(asks.queue, session) if ask.session_id == session.id]
-    ask = next((ask for ask in own if ask.detail.get("question")), None)
+    asked = [ask for ask in own if ask.detail.get("question")]
+    ask = next((ask for ask in asked if ask.id == given.ask_id.strip()), None)
+    if ask is None and asked:
+        why = "That question is not open any more" if given.ask_id.strip() else "Give the question's askID"
+        raise Refusal(f"{why}. Nothing was answered. What {session.id} asks now:\n{question_text(asked[0])}")
     if ask is None and own:
         raise Refusal(
             f"{session.id} is waiting on a {own[0].kind} that only a person can answer. Go on with other work."
