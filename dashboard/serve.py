@@ -60,6 +60,7 @@ def serve(listener: socket.socket, ready: Callable[[], None]) -> None:
 
     # An ask passes through three threads, and each would otherwise wait up to 5 ms for its turn.
     sys.setswitchinterval(0.001)
+    gc.collect()  # a first start leaves much behind, and what is frozen is never freed
     gc.freeze()  # so that a full collection, which stops everything, has little to look at
     server = Server(
         application,
