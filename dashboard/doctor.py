@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from django.conf import settings
 
+from sessions_app import clock
 from sessions_app.control import notifier
 from sessions_app.control.refusal import Refusal
 from sessions_app.fleet.wording import duration
@@ -57,8 +58,14 @@ async def _server(server: Server, ledger_file: Path | None) -> AsyncIterator[Che
         yield Check(
             BAD, stage, "No event arrived in 5 s. Turn off response buffering in any proxy in front of OpenCode."
         )
+    except WrongPassword as error:
+        if server.live and clock.now() - server.heard < clock.MINUTE:
+            said = "The running fleetdeck is connected. To check the rest, give doctor the same OPENCODE_PASSWORD."
+            yield Check(NOTE, "password", said)
+        else:
+            yield Check(BAD, "password", str(error))
     except OpenCodeError as error:
-        yield Check(BAD, {WrongPassword: "password", Unsupported: "version"}.get(type(error), stage), str(error))
+        yield Check(BAD, "version" if isinstance(error, Unsupported) else stage, str(error))
 
 
 async def _ledger(client: Client, file: Path | None) -> Check:

@@ -114,7 +114,6 @@ def _orchestrate(request: Request) -> Reply:
     plan = [
         Reply("Giving them a moment.", [shell("sleep 10")]),
         Reply("How are they doing?", [Call("fleetdeck_subagent_list", {})]),
-        Reply("One is asking.", [Call("fleetdeck_subagent_inspect", {"sessionID": children[0]})]),
         Reply(
             "One has a question that I can answer.",
             [Call("fleetdeck_subagent_answer", {"sessionID": children[0], "askID": ask_id, "answers": ["Yes"]})],

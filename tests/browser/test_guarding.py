@@ -37,13 +37,15 @@ def test_a_cap_below_the_spend_says_so_first_and_raise_and_continue_undoes_it(la
 
     expect(row(page, session)).to_have_attribute("data-state", "held")
     expect(row(page, session).locator("meter")).to_have_attribute("value", "1.000")
-    finding = page.locator("[data-kind=over_budget]", has_text="Stopped")
+    finding = page.locator(".card[data-kind=over_budget]", has_text="Stopped")
     finding.get_by_label("The new cap").fill("$5")
+    card_id = finding.get_attribute("id")
     button(finding, "Raise and continue").click()
     expect(page.locator("[data-meter=usd]")).to_contain_text("of $5.00")
     expect(page.locator("#notices")).to_contain_text("Raised. 1 tree continued.")
     assert deck.session(session)["hold"] is None
-    expect(finding).to_have_count(0)
+    page.mouse.move(0, 0)  # a card stays for as long as the pointer is on it
+    expect(page.locator(f"#{card_id}")).to_have_count(0)
 
 
 def test_a_root_is_launched_from_the_page(lab, deck, tab):

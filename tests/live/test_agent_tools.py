@@ -176,7 +176,7 @@ def test_listing_inspecting_steering_and_answering(lab, deck):
         == "Receipt: sent. It reads this after its question is answered."
     )
     assert f"It is blocked by {asker}" in boss.call("subagent_answer", sessionID=middle, answers=["Blue"])
-    ask_id = deck.ask_of(asker)["id"]
+    (ask_id,) = re.findall(r'askID "(\w+)"', boss.call("subagent_list"))
     stale = boss.call("subagent_answer", sessionID=asker, askID="frm_earlier", answers=["Red"])
     assert ("That question is not open any more" in stale, ask_id in stale) == (True, True)
     assert (

@@ -90,6 +90,18 @@ def test_minutes_leave_out_the_wait_on_a_person_and_count_parallel_work_once(lab
     assert deck.items(f"/sessions/{root}/timeline")[-1]["tools"] > 1500
 
 
+def test_a_cap_binds_as_closely_on_a_tree_that_has_long_been_idle(lab, deck):
+    root = lab.create("Spender")
+    deck.reaches(root, "idle")
+    deck.script("UPDATE sessions_app_session SET tree_updated = 1")
+    deck.put(f"/sessions/{root}/budget", {"usd": 0.01})
+    lab.model.scripts["Spender"] = spending
+    lab.prompt(root, "Spender")
+    deck.reaches(root, "held")
+    becomes(lab.active, set())
+    assert lab.info(root)["cost"] == pytest.approx(3 * STEP)
+
+
 def test_minutes_count_a_tool_that_outlasts_a_subagent_of_the_same_step(lab, deck):
     root = capped(lab, deck, {"Both": [calling(child("Quick"), shell("sleep 600"))]}, minutes="2s")
     deck.reaches(root, "held")
@@ -167,6 +179,12 @@ def test_default_takes_only_a_recommended_answer_and_only_for_the_question_tool(
     answers = deck.items("/activity", kind="answer")
     assert [(c["actor"], c["actor_kind"]) for c in answers] == [("questions: default", "policy")] * 3
     assert answers[-1]["created"] - lab.info(root)["time"]["created"] >= 1000
+
+
+def test_a_question_that_a_rule_settles_as_it_stalls_alerts_nobody(lab, deck):
+    deck.impatient(stalled_seconds=1).put("/policy", {"questions": "default", "after_seconds": 1})
+    deck.reaches(lab.run({"Asker": [ASKING]}), "done")
+    assert deck.stored("SELECT title FROM sessions_app_alert") == []
 
 
 def test_forbid_reaches_present_and_future_children_and_restores_the_rules_that_were_there(lab, deck):

@@ -127,6 +127,12 @@ def test_doctor_passes_a_sound_setup_and_says_how_to_mend_the_rest(lab, new_deck
         assert (ill.returncode, mend in ill.stdout) == (1, True), ill.stdout + ill.stderr
 
 
+def test_doctor_without_the_password_does_not_blame_a_fleetdeck_that_is_connected(lab, new_deck):
+    deck = new_deck(lab).start()
+    deck.environment["OPENCODE_PASSWORD"] = ""
+    assert "The running fleetdeck is connected" in deck.output("doctor")
+
+
 def test_health_and_metrics(lab, deck):
     deck.ask_of(lab.run({"Asker": [ASKING]}))
     assert deck.http.get("/healthz").json() == {"status": "ok"}

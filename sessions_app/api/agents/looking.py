@@ -54,7 +54,7 @@ def _listing(caller: Session, state: str, given: ListArguments) -> str:
     found, total = sessions.descendants(caller, state, given.depth, given.limit)
     notes: defaultdict[str, list[str]] = defaultdict(list)
     for ask in asks.queue(caller):
-        notes[ask.session_id].append(f"waits on a {ask.kind}: {quoted(ask.question, 120)}")
+        notes[ask.session_id].append(f'waits on a {ask.kind}: {quoted(ask.question, 120)} (askID "{ask.id}")')
     for finding in findings.open_findings(caller):
         for session_id in finding.evidence.get("sessions", [finding.session_id]):
             notes[session_id].append(f"finding {finding.kind}: {quoted(finding.headline, 120)}")
@@ -69,13 +69,9 @@ def _listing(caller: Session, state: str, given: ListArguments) -> str:
         if total == len(found)
         else f"Cut short: {len(found)} of {total}. Narrow it by depth or state."
     )
-    return (
-        "\n".join([*lines, whole])
-        if lines
-        else "No descendant matches."
-        if caller.children
-        else "You have no subagents."
-    )
+    if not lines:
+        return "No descendant matches." if caller.children else "You have no subagents."
+    return "\n".join([*lines, whole])
 
 
 class InspectArguments(Arguments):

@@ -1,0 +1,21 @@
+from playwright.sync_api import expect
+
+from tests.support.browser import button, row
+from tests.support.lab import SLEEPING
+from tests.support.tls import tls_proxy
+
+
+def test_behind_tls_a_person_signs_in_watches_and_commands(lab, new_deck, browser):
+    deck = new_deck(lab)
+    with tls_proxy(deck.port) as public_url, browser.new_context(ignore_https_errors=True) as context:
+        deck.arguments.append(f"--public-url={public_url}/")
+        assert deck.start().link.startswith(f"{public_url}/signin/")
+        page = context.new_page()
+        page.goto(deck.link)
+        expect(page.locator("html")).to_have_attribute("data-link", "up")
+        assert page.url == f"{public_url}/"
+        assert {cookie["secure"] for cookie in context.cookies() if "zone" not in cookie["name"]} == {True}
+
+        session = lab.run({"Worker": [SLEEPING]})
+        button(row(page, session), "Stop").click()
+        expect(row(page, session)).to_have_attribute("data-state", "held")
