@@ -22,10 +22,11 @@ PAGES = f"""
     /sessions/{BIG} /sessions/{BIG}?upto=60 /sessions/{BIG}?tab=timeline /sessions/{BIG}?tab=activity
     /costs /costs?range=30d /costs?range=all /costs?range=all&project=project-1 /costs?range=all&leaf=lab/big
     /costs?range=all&agent=build /costs?range=all&tree={BIG} /costs/steps?range=all /costs/steps?range=all&agent=rare
-    /models /models?range=all /settings"""
+    /models /models?range=all /settings /launch /away?since=1 /dialogs/stop-all"""
 CALLS = f"""
     /summary /sessions /sessions?q=flaky+parser /sessions?q=nothing-matches /sessions?root={BIG} /sessions/{BIG}
-    /sessions/{BIG}/steps /asks /findings /costs /costs?range=7d /costs/steps /models /sessions/{BIG}/timeline"""
+    /sessions/{BIG}/steps /asks /findings /costs /costs?range=7d /costs/steps /models /sessions/{BIG}/timeline
+    /away?since=1 /sessions/{BIG}/budget /activity"""
 
 
 def seeded(folder, sessions):
@@ -40,11 +41,18 @@ def measure(lab, sessions):
         seeded(folder, sessions)
         with running(Deck(folder, lab)) as deck:
             deck.cookies()["fleetdeck_zone"] = "America/New_York"
+            bearer = {"Authorization": f"Bearer {deck.token()}"}
             reads = {f"`{path}`": lambda path=path: deck.page(path).raise_for_status() for path in PAGES.split()}
             reads |= {f"`/api/v1{path}`": lambda path=path: deck.get(path) for path in CALLS.split()}
             figures = {name.replace(BIG, "BIG"): milliseconds(read, 5) for name, read in reads.items()}
+            figures["`/metrics`"] = milliseconds(
+                lambda: deck.http.get("/metrics", headers=bearer).raise_for_status(), 5
+            )
             figures["Memory afterwards, MB"] = megabytes(deck)
             figures["Idle, % of a core"] = core_share(deck, 30)
+            figures["`/costs.csv?range=all`"] = milliseconds(
+                lambda: deck.page("/costs.csv?range=all").raise_for_status()
+            )
             deck.stop()
             figures["From the command to listening"] = milliseconds(lambda: deck.start(live=False))
     return figures

@@ -117,10 +117,13 @@ class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
+    def handle(self):
+        with contextlib.suppress(ConnectionError):
+            super().handle()
+
     def do_GET(self):
         if self.path == "/api/event":
-            with contextlib.suppress(ConnectionError):
-                self._stream()
+            self._stream()
             return
         answer = self.server.answer(self.path)
         body = json.dumps(answer).encode()
