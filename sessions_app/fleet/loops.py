@@ -33,6 +33,7 @@ def footprint(started: int, streamed: int, cost: int, unpriced: int, kind: str, 
         (call.get("name", ""), call.get("asks", 0), 0 if call.get("background") else call.get("gets", 0))
         for call in calls
     )
+    failures = [call for call in calls if "error" in call or "exit" in call]
     first = calls[0] if calls else Call()
     said = (
         first.get("input", "") if first.get("name") == "shell" else f"{first.get('name', '')} {first.get('input', '')}"
@@ -44,10 +45,10 @@ def footprint(started: int, streamed: int, cost: int, unpriced: int, kind: str, 
         compaction=kind == "compaction",
         deeds=tuple(deeds),
         said=said.strip(),
-        failed=any("error" in call for call in calls),
+        failed=bool(failures),
         launched=frozenset(call.get("name", "") for call in calls if call.get("background")),
         handed_over=streamed,
-        may_wait=all("error" not in call or _WAITS.search(call.get("input", "")) for call in calls),
+        may_wait=all(_WAITS.search(call.get("input", "")) for call in failures),
     )
 
 

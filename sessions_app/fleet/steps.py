@@ -16,6 +16,7 @@ class Call(TypedDict, total=False):
     started: int
     ended: int
     error: str
+    exit: int  # a shell's code, unless it is 0
     target: str  # the child or the shell that it started
     background: bool
     policy: str  # the fork's stop policy for that child

@@ -105,6 +105,8 @@ def call_target(metadata: dict[str, Any]) -> dict[str, Any]:
 def call_end(ended: int, content: list[wire.Content], error: wire.Error | None) -> dict[str, Any]:
     result = "".join(part.text for part in content) + (error.message if error else "")
     values: dict[str, Any] = {"ended": ended, "gets": _checksum(_NOISE.sub("", result))}
+    if code := wire.exit_code(result):
+        values["exit"] = code
     return values | ({"error": one_line(error.message, INPUT_CHARS) or "Failed"} if error else {})
 
 

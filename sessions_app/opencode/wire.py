@@ -1,5 +1,6 @@
 """OpenCode's shapes, as an allow-list: what is not named here, providers' keys included, is dropped."""
 
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
@@ -105,6 +106,12 @@ class Content(Wire):
     mime: str = ""
 
 
+def exit_code(output: str) -> int:
+    """The shell tool does not fail when its command does. It says so at the end of its output."""
+    said = re.search(r"exited with code ([0-9]{1,3})\W*$", output[-100:], re.IGNORECASE)
+    return int(said[1]) if said else 0
+
+
 class ToolState(Wire):
     status: str = ""
     content: list[Content] = []
@@ -118,6 +125,10 @@ class ToolState(Wire):
             part.text or f"({part.name or 'a file'}, {part.mime})" for part in self.content if part.text or part.mime
         ]
         return "\n".join([*texts, *([self.error.message] if self.error else [])])
+
+    @property
+    def exit_code(self) -> int:
+        return exit_code(self.output)
 
 
 class ShellOutput(Wire):

@@ -1,6 +1,6 @@
 """How each leaf is doing."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from sessions_app.fleet.money import OUTSIDE, Tally
@@ -29,8 +29,10 @@ def health(within: Scope) -> list[LeafHealth]:
     for session in sessions.alive():
         if session.server in within.where.get("server", [session.server]):
             on_it[session.serving].append(session)
+    # One that was just moved here is still waiting out another leaf's refusal.
+    retrying = Counter(s.serving for on in on_it.values() for s in on if s.state == State.RETRYING and not s.switched)
     return [
-        LeafHealth(name, tallies.get(name, Tally()), on_it[name], sum(s.state == State.RETRYING for s in on_it[name]))
+        LeafHealth(name, tallies.get(name, Tally()), on_it[name], retrying[name])
         for name in sorted({*tallies, *on_it} - {OUTSIDE, ""})
     ]
 

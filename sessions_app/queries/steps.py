@@ -1,5 +1,7 @@
 from typing import NamedTuple
 
+from django.db.models import Q
+
 from sessions_app.fleet.steps import Call, waits_on
 from sessions_app.models import Session, Step
 from sessions_app.models.tables import table
@@ -28,6 +30,13 @@ def newest_first(session_id: str, upto: int = 0, limit: int = STEPS_A_PAGE) -> l
     total = count(session_id)
     last = min(upto or total, total)
     return oldest_first(session_id, max(last - limit, 0), min(limit, last))[::-1]
+
+
+def number_of(session_id: str, step_id: str) -> int:
+    """0 if the session has no such step."""
+    own = Step.objects.filter(session_id=session_id)
+    step = own.filter(id=step_id).first() if step_id.isidentifier() else None
+    return own.filter(Q(started__lt=step.started) | Q(started=step.started, id__lte=step.id)).count() if step else 0
 
 
 def number_after(session_id: str, moment: int) -> int:

@@ -3,6 +3,7 @@
 import csv
 import io
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
@@ -34,11 +35,14 @@ def scope_in(params: Params, default_range: str, zone: ZoneInfo | None = None) -
         raise BadRequest(str(error)) from None
 
 
-def _scoped_page(request: HttpRequest, name: str, default_range: str, **context: Any) -> HttpResponse:
+def _scoped_page(
+    request: HttpRequest, name: str, default_range: str, taken: Sequence[str] = _VIEW_PARAMS, **context: Any
+) -> HttpResponse:
     """A range that cannot be read is said so beside the form, which keeps what was typed."""
-    params = picked(request.GET, *_VIEW_PARAMS)
+    params = picked(request.GET, *taken)
     try:
-        scope_in(params, default_range, zone_of(request))
+        start, end, zone = scope_in(params, default_range, zone_of(request)).period
+        context["edges"] = [f"{periods.local(edge, zone):%Y-%m-%d %H:%M}" for edge in (start, end)]
         refusal = ""
     except BadRequest as error:
         refusal = str(error)
@@ -61,7 +65,8 @@ def costs_page(request: HttpRequest) -> HttpResponse:
 
 @require_safe
 def models_page(request: HttpRequest) -> HttpResponse:
-    return _scoped_page(request, "models", MODELS_RANGE)
+    # A move takes every session on a leaf, so the page is never narrowed to some of them.
+    return _scoped_page(request, "models", MODELS_RANGE, ("range", "from", "to", "server"))
 
 
 @require_safe

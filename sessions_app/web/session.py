@@ -32,6 +32,8 @@ def session_page(request: Request, session_id: str) -> HttpResponse:
         raise BadRequest(f"The tabs are {', '.join(TABS)}.")
     context: dict[str, Any] = {"tree": picked(request.GET, *TREE_PARAMS)}
     context["params"] = picked(request.GET, "upto", "page", "hours")
+    if position := step_queries.number_of(session.id, request.GET.get("step", "")):
+        context["params"]["upto"] = str(position)
     if tab == "changes":
         boot = "load" in request.GET and request.role.covers(Role.OPERATOR)
         context["changes"] = async_to_sync(changes_of)(session, boot=boot)

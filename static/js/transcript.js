@@ -30,7 +30,10 @@
   let fromEnd;
   document.addEventListener("htmx:before:swap", ({ target }) => {
     const log = target.closest("[data-earlier]")?.parentElement;
-    if (log) fromEnd = [log, log.scrollHeight - log.scrollTop];
+    if (!log) return;
+    log.querySelector("#transcript-problem")?.remove();
+    log.focus({ preventScroll: true }); // the button that has the focus is about to go
+    fromEnd = [log, log.scrollHeight - log.scrollTop];
   });
   document.addEventListener("htmx:after:swap", () => {
     if (fromEnd) fromEnd[0].scrollTop = fromEnd[0].scrollHeight - fromEnd[1];

@@ -70,6 +70,10 @@ def test_days_are_the_viewers_own_and_a_bad_range_keeps_what_was_typed(lab, new_
     for zone, day in (("UTC", "2026-06-01"), ("Asia/Kathmandu", "2026-06-02")):
         page = tab(deck, f"/costs?from={day}&to={day}", timezone_id=zone)
         expect(page.locator("[data-total]")).to_have_attribute("data-total", "0.03")
+    page.goto("/costs/steps?from=2026-06-02 00:04&to=2026-06-02 00:09")
+    expect(page.locator(".choice summary")).to_have_text("2026-06-02 00:00 to 2026-06-02 00:15")
+    page.locator("tbody a").last.click()
+    expect(page.locator("[data-step]")).to_have_count(1)
     page.goto("/costs?from=2026-06-01&to=2026-06-01")
     expect(page.get_by_text("Nothing was spent")).to_be_visible()
     page.goto("/costs?from=last+tuesday")

@@ -27,6 +27,7 @@ def test_a_cap_below_the_spend_says_so_first_and_raise_and_continue_undoes_it(la
     until(lambda: deck.session(session).get("cost"))
     page = tab(deck, f"/sessions/{session}")
     button(page, "Budget").click()
+    expect(page.get_by_label("Dollars")).to_be_focused()
     page.get_by_label("Dollars").fill("$1")
     button(page, "Save").click()
     expect(page.get_by_role("dialog")).to_contain_text(

@@ -106,6 +106,14 @@ def test_the_transcript_is_safe_folded_cut_linked_and_whole_across_a_compaction(
     expect(row(page, session).locator(".swatch.compaction")).to_have_count(1)
 
 
+def test_a_shell_that_failed_shows_its_code_and_the_end_of_its_output(lab, deck, tab):
+    session = lab.run({"Tester": [calling(shell("seq 1000; echo AT_THE_$((1+1))ND; exit 7"))]})
+    deck.reaches(session, "done")
+    log = tab(deck, f"/sessions/{session}?tab=transcript").get_by_role("log")
+    log.locator("summary .tag", has_text="exit 7").click()
+    expect(log.get_by_text("AT_THE_2ND")).to_be_visible()
+
+
 def test_the_transcript_pages_from_the_end_and_follows_only_a_reader_who_is_there(lab, deck, tab):
     session = transcript_of(lab, 70)
     lab.call("PATCH", f"/api/session/{session}", {"title": "Long"})
@@ -121,6 +129,7 @@ def test_the_transcript_pages_from_the_end_and_follows_only_a_reader_who_is_ther
     for count in (63, 73):
         button(log, "Earlier messages").click()
         expect(log.locator(".message")).to_have_count(count)
+    expect(log).to_be_focused()
     place = log.evaluate("log => log.scrollTop")
     assert place > 0
     lab.prompt(session, "And another")
@@ -142,7 +151,7 @@ def test_changes_span_all_turns_or_say_why_there_are_none(lab, deck, new_lab, ne
     make_repository(keeping.project("shop"))
     keeping.start()
     deck = new_deck(keeping).start()
-    session = keeping.run({"Editor": [write("one.txt"), Reply("Done."), write("two.txt")]})
+    session = keeping.run({"Editor": [write("one.txt"), Reply("Done."), write("t@@o.txt")]})
     keeping.finishes(session)
     keeping.prompt(session, "Again")
     until(lambda: len(keeping.requests(session)) == 4)
@@ -151,7 +160,7 @@ def test_changes_span_all_turns_or_say_why_there_are_none(lab, deck, new_lab, ne
     page = tab(deck, f"/sessions/{session}?tab=changes")
     assert keeping.call("GET", "/api/debug/location") == []
     page.get_by_role("link", name="Load it").click()
-    expect(page.locator(".changes summary code")).to_have_text(["one.txt", "two.txt"])
+    expect(page.locator(".changes summary code")).to_have_text(["one.txt", "t@@o.txt"])
     expect(page.locator(".diff .added")).to_have_text(["+<b>new</b>"] * 2)
 
 

@@ -64,7 +64,7 @@ def test_a_socket_needs_the_cookie_and_an_origin_with_the_same_port(deck):
         (None, deck.cookies()),
     ):
         with pytest.raises(InvalidStatus):
-            deck.socket(cookies=cookies, origin=origin)
+            deck.socket(cookies=cookies, origin=origin).__enter__()
     with deck.socket("count") as socket:
         assert "now" in json.loads(socket.recv(5))
         assert json.loads(socket.recv(5))["pushes"][0]["order"] == ["needs-count"]

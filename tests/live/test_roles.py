@@ -83,7 +83,7 @@ def test_each_route_socket_and_tool_lets_in_exactly_its_roles(deck):
                 assert ("Revoke" in pushed(socket, "Revoke" if who == "admin" else "needs-count")) == (who == "admin")
         else:
             with pytest.raises(InvalidStatus):
-                deck.socket(cookies=cookies)
+                deck.socket(cookies=cookies).__enter__()
         for name in TOOL_NAMES:
             call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": name, "arguments": {}}}
             reply = deck.http.post(

@@ -155,14 +155,13 @@ class Deck:
         mine, theirs = both()
         assert mine == theirs, f"{mine} != {theirs}"
 
+    @contextlib.contextmanager
     def socket(self, *regions, cookies=None, origin=""):
         headers = {"Cookie": cookie_header(self.cookies() if cookies is None else cookies)}
-        origin = self.url if origin == "" else origin
-        socket = connect(
-            f"ws://127.0.0.1:{self.port}/ws", origin=origin, additional_headers=headers, proxy=None, max_size=None
-        )
-        socket.send(json.dumps({"show": regions}))
-        return socket
+        origin, url = self.url if origin == "" else origin, f"ws://127.0.0.1:{self.port}/ws"
+        with connect(url, origin=origin, additional_headers=headers, proxy=None, max_size=None) as socket:
+            socket.send(json.dumps({"show": regions}))
+            yield socket
 
     def script(self, statements):
         with contextlib.closing(sqlite3.connect(self.data / "fleetdeck.sqlite3")) as database:
