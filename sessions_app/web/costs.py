@@ -78,7 +78,11 @@ def steps_page(request: HttpRequest) -> HttpResponse:
     outside = Tally()
     if within.where.get("leaf", [OUTSIDE]) == [OUTSIDE]:
         outside = spend.total(within.span, {**within.where, "leaf": [OUTSIDE]})
-    shown = {"steps": found[:STEPS_A_PAGE], "more": len(found) > STEPS_A_PAGE, "paged": before is not None}
+    shown: dict[str, Any] = {
+        "steps": found[:STEPS_A_PAGE],
+        "more": len(found) > STEPS_A_PAGE,
+        "paged": before is not None,
+    }
     shown |= {"titles": sessions.titles({step.session_id for step in found}), "outside": outside}
     return _scoped_page(request, "cost_steps", COSTS_RANGE, total=spend.total(within.span, within.where), **shown)
 

@@ -15,12 +15,14 @@
     const atEnd = log.scrollHeight - log.scrollTop - log.clientHeight < 40;
     const present = [...log.children].filter((item) => !item.hasAttribute("data-passing")).map((item) => item.id);
     const messages = order?.filter((id) => id.startsWith("message-")) ?? [];
-    // With no overlap there is a gap, so the transcript starts afresh from its end.
     if (order && (!messages.length || messages.some((id) => present.includes(id)))) {
       const known = present.findIndex((id) => messages.includes(id));
       const kept = known < 0 ? present : present.slice(0, known);
       const from = known < 0 ? 0 : order.indexOf(present[known]);
       order = [...kept, ...order.slice(from)];
+    } else if (order && !atEnd) {
+      // With no overlap there is a gap. A reader further up keeps their place, and the pager stands in the gap.
+      order = [...new Set([...present, ...order])];
     }
     await applyToAnyRegion(log, { order, changed });
     if (atEnd) toEnd(log);
@@ -36,9 +38,24 @@
     fromEnd = [log, log.scrollHeight - log.scrollTop];
   });
   document.addEventListener("htmx:after:swap", () => {
-    if (fromEnd) fromEnd[0].scrollTop = fromEnd[0].scrollHeight - fromEnd[1];
+    if (!fromEnd) return;
+    const [log, distance] = fromEnd;
+    closeGap(log);
+    log.scrollTop = log.scrollHeight - distance;
     fromEnd = null;
   });
+
+  // A page that reaches messages which are shown already brings those again, and a pager that is not needed.
+  function closeGap(log) {
+    const seen = new Set();
+    for (const item of [...log.children]) {
+      if (seen.has(item.id)) {
+        if (item.previousElementSibling.hasAttribute("data-earlier")) item.previousElementSibling.remove();
+        item.remove();
+      }
+      seen.add(item.id);
+    }
+  }
   document.addEventListener("fleetdeck:changed", begin);
   begin();
 })();

@@ -139,6 +139,24 @@ def test_the_transcript_pages_from_the_end_and_follows_only_a_reader_who_is_ther
     assert numbers == list(range(70))
 
 
+def test_a_reader_keeps_their_place_when_much_was_written_during_an_outage(lab, new_deck, tab):
+    session = transcript_of(lab, 20)
+    deck = new_deck(lab).start()
+    log = tab(deck, f"/sessions/{session}?tab=transcript").get_by_role("log")
+    expect(log.locator(".message")).to_have_count(20)
+    log.evaluate("log => log.scrollTop = 0")
+    deck.kill()
+    for number in range(20, 32):
+        lab.prompt(session, f"Message {number}")
+        until(lambda: len(lab.requests(session)) == number - 19 and session not in lab.active())  # noqa: B023
+    deck.start()
+    expect(log.locator(".message")).to_have_count(50)
+    assert log.evaluate("log => log.scrollTop") == 0
+    button(log, "Earlier messages").click()
+    expect(button(log, "Earlier messages")).to_have_count(0)
+    assert [int(found) for found in re.findall(r"Message (\d+)", log.inner_text())] == list(range(32))
+
+
 def test_changes_span_all_turns_or_say_why_there_are_none(lab, deck, new_lab, new_deck, tab):
     def write(name):
         return calling(Call("write", {"path": name, "content": "<b>new</b>\n"}))
