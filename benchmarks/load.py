@@ -101,7 +101,15 @@ def rules():
         time.sleep(1)
         yield "500 running under a budget, no events: % of a core", core_share(deck, 10)
         with working([server], 50, 0):
-            yield "…each taking a step every 10 s, mirroring included: % of a core", core_share(deck, 10)
+            before = _guard_seconds(deck)
+            yield "…each taking a step every 10 s, mirroring included: % of a core", core_share(deck, 20)
+            yield "…the threads of findings and budgets alone: % of a core", (_guard_seconds(deck) - before) * 100 / 20
+
+
+def _guard_seconds(deck):
+    metrics = deck.http.get("/metrics", headers={"Authorization": f"Bearer {deck.token()}"}).text
+    findings, budgets = re.findall(r'thread_seconds\{thread="guard.*\} (.+)', metrics)
+    return float(findings) + float(budgets)
 
 
 def _until_stored(deck, steps):

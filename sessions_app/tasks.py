@@ -3,9 +3,10 @@
 import asyncio
 import contextvars
 import logging
+import time
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ClassVar, ParamSpec, TypeVar
 
 from django.db import Error, connection
 
@@ -51,7 +52,10 @@ async def first_to_end(*works: Coroutine[Any, Any, object]) -> None:
 class Lane:
     """One thread with a lasting database connection. Work in one lane never queues behind another's."""
 
+    busy: ClassVar[dict[str, float]] = {}  # each one's processor time so far, in seconds
+
     def __init__(self, name: str) -> None:
+        self._name = name
         self._thread = ThreadPoolExecutor(1, thread_name_prefix=name)
 
     async def __call__(
@@ -63,6 +67,8 @@ class Lane:
             except Error:
                 connection.close()  # it may be broken; the next call opens another
                 raise
+            finally:
+                self.busy[self._name] = time.thread_time()
 
         return await asyncio.get_running_loop().run_in_executor(self._thread, run)
 

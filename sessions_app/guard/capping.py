@@ -22,12 +22,13 @@ from sessions_app.models import Budget, Session, Setting
 from sessions_app.models.tables import table
 from sessions_app.opencode import facts
 from sessions_app.queries import rules, sessions
-from sessions_app.tasks import reading, writing
+from sessions_app.tasks import Lane, writing
 
 LOOK_SECONDS = 2
 RECOUNT_SECONDS = 10
 RECENT = clock.MINUTE  # a tree that reached its cap with its very last step is held too
 AFTER_A_START_SECONDS = 0.1  # one look serves all the runs that start together
+_counting = Lane("guard-budgets")
 
 
 class Capper:
@@ -76,16 +77,16 @@ class Capper:
         # What is heard while the figures are read is taken off the room that they show.
         self._room = heard = dict.fromkeys(("usd", "tokens", "subagents"), 0.0) if capping else {}
         self._next_look = math.inf
-        chosen = await reading(rules.preferences)
+        chosen = await _counting(rules.preferences)
         if bool(chosen.default_budget) and await writing(_give_default, chosen):
             hub.publish("fleet")
-        trees, daily, recounted = await reading(self._measure, chosen)
+        trees, daily, recounted = await _counting(self._measure, chosen)
         self._last_look = clock.now()
 
         for top, found in trees:
             await self._enforce(TREE_BUDGET, [top], found)
         if any(meter.reached for meter in daily):
-            await self._enforce(DAILY_BUDGET, await reading(sessions.working_roots), daily, rules.day_of(chosen)[1])
+            await self._enforce(DAILY_BUDGET, await _counting(sessions.working_roots), daily, rules.day_of(chosen)[1])
         binding = [meter for _, found in trees if not any(meter.reached for meter in found) for meter in found]
         binding += [*daily, *meters(chosen.default_budget, Used())]
         kinds = ("usd", "tokens", "subagents") if binding else ()

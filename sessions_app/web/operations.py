@@ -14,6 +14,7 @@ from sessions_app.fleet.states import State
 from sessions_app.mirror.health import saving
 from sessions_app.mirror.servers import followers
 from sessions_app.models import AlertTarget, Ask, Finding, Server, Session, Spend
+from sessions_app.tasks import Lane
 from sessions_app.web.access import public
 from sessions_app.web.consumer import Tab
 from sessions_app.web.pages import followed
@@ -71,6 +72,7 @@ def _gauges() -> list[tuple[str, str, str, dict[Any, float]]]:
         ("backlog", "Facts heard by this process and not stored yet", "server", dict(backlog)),
         ("leader", "Whether this process follows the servers", "", {"": bool(followers)}),
         ("saving", "Whether this process can write to its database", "", {"": not saving.problem}),
+        ("thread_seconds", "Processor time of each thread that reads, writes or draws", "thread", dict(Lane.busy)),
         ("sockets", "Tabs connected to this process", "", {"": Tab.connected}),
         (
             "failing_alert_targets",
