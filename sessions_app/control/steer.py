@@ -1,13 +1,17 @@
 """Steer, and what else can be done with a running session's inbox."""
 
+from sessions_app import clock
 from sessions_app.control import notices, runner
 from sessions_app.control.actors import AGENT, Actor
 from sessions_app.control.refusal import Refusal, clean_text
 from sessions_app.control.resume import NOT_REACHING_PARENT, through_ancestor, wake
 from sessions_app.fleet.wording import counted
-from sessions_app.mirror.servers import client_of
+from sessions_app.mirror.servers import client_of, followers
 from sessions_app.models import Command, InboxItem, Session
 from sessions_app.models.tables import table
+from sessions_app.opencode.facts import ItemQueued
+from sessions_app.opencode.text import clip
+from sessions_app.opencode.translate import ITEM_CHARS
 from sessions_app.queries.steps import is_waiting_on
 from sessions_app.tasks import reading
 
@@ -47,6 +51,13 @@ async def _queue(command: Command) -> None:
     if by_agent:
         text = notices.from_agent(command.actor_session, command.actor, text, relation="your ancestor")
     await client.tell(command.session_id, command.item_id, text, actor=command.actor, notice=by_agent, wake=False)
+    # Stored now, and not with the next batch of events: after a crash, only a stored item's receipt is followed up.
+    kind, shown = "synthetic" if by_agent else "user", clip(text, ITEM_CHARS)
+    item = ItemQueued(
+        command.session_id, command.item_id, kind, "fleetdeck", command.actor, shown, "steer", clock.now()
+    )
+    if follower := followers.get(command.server):
+        await follower.put([item])
 
 
 @runner.carries_out("redirect", repeatable=False)

@@ -73,7 +73,7 @@ def _came_to_nothing(ask: Ask) -> bool:
     if ask.outcome != "answered":
         return True
     asker = Session.objects.filter(id=ask.session_id).first()
-    read = Step.objects.filter(session_id=ask.session_id, started__gte=ask.closed, ended__gt=0, error="")
+    read = Step.objects.filter(session_id=ask.session_id, started__gt=ask.opened, ended__gt=0, error="")
     if asker is None or read.exists():
         return False
     if asker.finished >= ask.closed:

@@ -174,9 +174,15 @@ def test_changes_span_all_turns_or_say_why_there_are_none(lab, deck, new_lab, ne
     keeping.prompt(session, "Again")
     until(lambda: len(keeping.requests(session)) == 4)
     deck.reaches(session, "done")
-    keeping.call("DELETE", "/api/debug/location", **{"location[directory]": str(keeping.project("shop"))})
-    page = tab(deck, f"/sessions/{session}?tab=changes")
-    assert keeping.call("GET", "/api/debug/location") == []
+    page = tab(deck)
+
+    def looking_boots_nothing():
+        """Tried again, since a request that the run left under way may boot the directory too."""
+        keeping.call("DELETE", "/api/debug/location", **{"location[directory]": str(keeping.project("shop"))})
+        page.goto(f"/sessions/{session}?tab=changes")
+        return keeping.call("GET", "/api/debug/location") == []
+
+    until(looking_boots_nothing)
     page.get_by_role("link", name="Load it").click()
     expect(page.locator(".changes summary code")).to_have_text(["one.txt", "t@@o.txt"])
     expect(page.locator(".diff .added")).to_have_text(["+<b>new</b>"] * 2)
