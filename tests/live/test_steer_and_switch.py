@@ -126,6 +126,7 @@ def test_a_subtree_or_everything_on_one_model_is_switched_with_a_result_for_each
     launch = calling(child("Small", background=True, model="lab/small"), child("Big", background=True))
     root = lab.run({"Root": [launch, STREAMING], "Small": [STREAMING], "Big": [STREAMING]})
     small, big, other = lab.id_of("Small"), lab.id_of("Big"), lab.run({"Other": [STREAMING]}, model="lab/small")
+    until(lambda: deck.session(root) and len(deck.items(f"/sessions/{root}/steps")) == 2)  # its last, which streams
     switched = deck.post(f"/sessions/{root}/model", {"model": " Lab/Small ", "subtree": True})
     assert switched["results"] == {root: "switched", small: "unchanged", big: "switched"}
     assert deck.session(root)["switch_pending"]
