@@ -129,7 +129,7 @@ def test_a_subtree_or_everything_on_one_model_is_switched_with_a_result_for_each
     until(lambda: deck.session(root) and len(deck.items(f"/sessions/{root}/steps")) == 2)  # its last, which streams
     switched = deck.post(f"/sessions/{root}/model", {"model": " Lab/Small ", "subtree": True})
     assert switched["results"] == {root: "switched", small: "unchanged", big: "switched"}
-    assert deck.session(root)["switch_pending"]
+    until(lambda: deck.session(root)["switch_pending"])
 
     moved = deck.post("/model", {"from": "lab/small", "model": "spark#low"})
     assert moved["results"] == dict.fromkeys([root, small, big, other], "switched")
