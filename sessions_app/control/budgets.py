@@ -9,7 +9,7 @@ from sessions_app.control.holds import holds
 from sessions_app.control.refusal import Refusal, validated
 from sessions_app.control.resume import set_going
 from sessions_app.fleet import amounts
-from sessions_app.fleet.budgets import UNITS, Meter, described, tightest
+from sessions_app.fleet.budgets import UNITS, Meter, described, used_up
 from sessions_app.fleet.preferences import Caps
 from sessions_app.hub import hub
 from sessions_app.models import Budget, Command, Hold, Session
@@ -38,7 +38,7 @@ def caps_from(given: Mapping[str, Any], before: Caps) -> Caps:
 
 
 def warn_of_stop(after: list[Meter], what: str) -> None:
-    if (meter := tightest(after)) and meter.reached:
+    if meter := used_up(after):
         raise WouldStop(f"{meter} is used already, so this cap will stop {what} at once.")
 
 
@@ -50,7 +50,7 @@ async def set_budget(
     before = (await reading(rules.budgets, [session.id])).get(session.id)
     caps = caps_from(given, before.limits if before else Caps())
     after = await reading(rules.meters_now, session, caps)
-    if resume and (meter := tightest(after)) and meter.reached:
+    if resume and (meter := used_up(after)):
         raise Refusal(f"That is not enough to go on: {meter} is used already.", 422)
     if not warned:
         warn_of_stop(after, "the tree")
@@ -67,7 +67,7 @@ async def _set_budget(command: Command) -> str:
     await save(budget, session)
     if "usd" in budget.caps and "tokens" not in budget.caps and await reading(rules.is_unpriced, session):
         command.report = {"warning": CANNOT_BIND}
-    if (meter := tightest(after)) and meter.reached:
+    if meter := used_up(after):
         return f"{meter} is used already, so the tree is stopped."
     mine = [hold for hold in holds.on(session.id) if hold.top and hold.actor == TREE_BUDGET.name]
     return await lift(command, mine) or ("Budget set." if budget.caps else "Budget removed.")
@@ -89,8 +89,8 @@ async def lift(command: Command, tops: list[Hold]) -> str:
         return "The hold is lifted. Nothing was started." if lifted else ""
     # Another hold on a tree stands: raising a cap does not undo a person's Stop.
     free = [top for top in tops if not holds.on(top.session_id)]
-    ended_well = [top.session_id for top in free if not top.cut_short]
-    ended_well = [row.id for row in await runner.sessions(ended_well) if row.outcome == "succeeded"]
+    had_ended = await runner.sessions([top.session_id for top in free if not top.cut_short])
+    ended_well = {session.id for session in had_ended if session.outcome == "succeeded"}
     said = await set_going(command, [top.session_id for top in free if top.session_id not in ended_well], lifted)
     said = said or ("Its work had ended, so nothing was started." if free else "")
     return f"Raised. {said}{'' if len(free) == len(tops) else ' What something else holds stays held.'}"

@@ -65,6 +65,11 @@ def tightest(among: Iterable[Meter]) -> Meter | None:
     return max(among, key=lambda meter: (meter.reached, meter.share), default=None)
 
 
+def used_up(among: Iterable[Meter]) -> Meter | None:
+    """The tightest, if any cap has been reached."""
+    return tightest(meter for meter in among if meter.reached)
+
+
 def typed(caps: Caps) -> dict[str, str]:
     """Each cap in full, as a person would type it."""
     forms = {"usd": "${}", "tokens": "{}", "minutes": "{}m", "subagents": "{}"}

@@ -13,7 +13,7 @@ from sessions_app.control.actors import Actor
 from sessions_app.control.budgets import DAILY_BUDGET, TREE_BUDGET
 from sessions_app.control.holds import holds
 from sessions_app.control.refusal import Refusal
-from sessions_app.fleet.budgets import WARNING_SHARE, Meter, Used, meters, tightest
+from sessions_app.fleet.budgets import WARNING_SHARE, Meter, Used, meters, tightest, used_up
 from sessions_app.fleet.preferences import Preferences
 from sessions_app.guard.symptoms import Symptom
 from sessions_app.hub import hub
@@ -85,9 +85,9 @@ class Capper:
 
         for top, found in trees:
             await self._enforce(TREE_BUDGET, [top], found)
-        if any(meter.reached for meter in daily):
+        if used_up(daily):
             await self._enforce(DAILY_BUDGET, await _counting(sessions.working_roots), daily, rules.day_of(chosen)[1])
-        binding = [meter for _, found in trees if not any(meter.reached for meter in found) for meter in found]
+        binding = [meter for _, found in trees if not used_up(found) for meter in found]
         binding += [*daily, *meters(chosen.default_budget, Used())]
         kinds = ("usd", "tokens", "subagents") if binding else ()
         self._room = {
@@ -140,9 +140,9 @@ class Capper:
         return worked
 
     async def _enforce(self, actor: Actor, tops: list[Session], found: list[Meter], until: int = 0) -> None:
-        meter = tightest(found)
+        meter = used_up(found)
         free = [top.id for top in tops if not any(hold.top and hold.actor == actor.name for hold in holds.on(top.id))]
-        if meter and meter.reached and free:
+        if meter and free:
             seconds = (until - clock.now()) / 1000 if until else None
             with contextlib.suppress(Refusal):  # it was deleted, or midnight has just come
                 command = await stop.stop(actor, free, f"{meter} is used.", hold_seconds=seconds)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from sessions_app import clock
 from sessions_app.control.holds import holds
 from sessions_app.fleet.wording import counted, duration
-from sessions_app.guard.symptoms import Look, Symptom, working
+from sessions_app.guard.symptoms import Look, Symptom, unticked, working
 from sessions_app.models import Finding, Server, Session
 from sessions_app.models.tables import table
 from sessions_app.opencode.text import one_line
@@ -48,7 +48,7 @@ class CutOffs:
                 f", and {len(members) - 1} more in its tree" if len(members) > 1 else "",
             )
             reason = top.error or (top.last_error[1] if top.last_error else "no reason was reported")
-            error, since = one_line(reason.replace("`", "'"), 200), top.finished if failed else top.updated
+            error, since = one_line(unticked(reason), 200), top.finished if failed else top.updated
             headline = f"Failed: {error}" if failed else f"A restart ended its run{more}, and nothing resumed it"
             evidence = {"failed": failed, "sessions": [member.id for member in members], "root": not top.parent_id}
             yield Symptom(

@@ -8,7 +8,7 @@ from sessions_app import clock
 from sessions_app.fleet import questions
 from sessions_app.fleet.trees import lineage
 from sessions_app.fleet.wording import counted
-from sessions_app.guard.symptoms import Look, Symptom, Working, code
+from sessions_app.guard.symptoms import Look, Symptom, Working, code, unticked
 from sessions_app.mirror.drafts import drafts
 from sessions_app.mirror.servers import client_of, followers
 from sessions_app.models import Ask, Command, Session, Shell, Step
@@ -25,7 +25,7 @@ def stalled_asks(look: Look) -> Iterator[Symptom]:
         if look.older_than(ask.opened, look.limits.stalled_seconds):
             blocks = [title for _, title in ask.path[-1 - ask.blocks : -1]]
             evidence = {"ask_id": ask.id, "blocks": blocks}
-            headline = one_line(ask.question.replace("`", "'"), 200)
+            headline = one_line(unticked(ask.question), 200)
             yield Symptom("stalled", ask.id, headline, ask.opened, ask.session_id, ask.server, evidence, (0, 0))
 
 
@@ -62,7 +62,7 @@ def _reask(ask: Ask) -> Symptom | None:
     }
     answer = next(filter(None, (earlier.answer or tried.get(earlier.id) for earlier in same)), None)
     fate = "its answer was lost" if same[0].answer else "it went unanswered"
-    headline = f"Asked again after {fate}: {one_line(ask.question.replace('`', chr(39)), 160)}"
+    headline = f"Asked again after {fate}: {one_line(unticked(ask.question), 160)}"
     evidence = {"ask_id": ask.id, "times": len(same) + 1, "answer": answer}
     return Symptom(
         "reask", ask.id, headline, same[-1].opened, ask.session_id, evidence=evidence, meters=[ask.session_id]

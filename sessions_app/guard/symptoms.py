@@ -59,5 +59,10 @@ class Look:
         return self.now - moment >= seconds * 1000
 
 
+def unticked(text: str) -> str:
+    """In a headline, backticks mark code, so someone else's text must bring none."""
+    return text.replace("`", "'")
+
+
 def code(text: str) -> str:
-    return f"`{text.replace('`', chr(39))[:80]}`"
+    return f"`{unticked(text)[:80]}`"
