@@ -31,6 +31,8 @@ def keep_rows(told: Sequence[facts.Fact]) -> list[Step]:
 
 
 def match_rows(batch: Batch, named: Sequence[Step]) -> None:
+    if not batch.steps or not table(LedgerRow).where("TRUE LIMIT 1"):  # stock OpenCode has none
+        return
     steps = {step.id: batch.steps[step.id] for step in (*named, *batch.steps.changed())}
     rows: defaultdict[str, list[LedgerRow]] = defaultdict(list)
     since = min((step.started for step in steps.values()), default=0) - LOOK_BACK
