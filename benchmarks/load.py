@@ -107,8 +107,7 @@ def rules():
 
 
 def _guard_seconds(deck):
-    metrics = deck.http.get("/metrics", headers={"Authorization": f"Bearer {deck.token()}"}).text
-    findings, budgets = re.findall(r'thread_seconds\{thread="guard.*\} (.+)', metrics)
+    findings, budgets = re.findall(r'thread_seconds\{thread="guard.*\} (.+)', deck.metrics())
     return float(findings) + float(budgets)
 
 

@@ -41,13 +41,10 @@ def measure(lab, sessions):
         seeded(folder, sessions)
         with running(Deck(folder, lab)) as deck:
             deck.cookies()["fleetdeck_zone"] = "America/New_York"
-            bearer = {"Authorization": f"Bearer {deck.token()}"}
             reads = {f"`{path}`": lambda path=path: deck.page(path).raise_for_status() for path in PAGES.split()}
             reads |= {f"`/api/v1{path}`": lambda path=path: deck.get(path) for path in CALLS.split()}
             figures = {name.replace(BIG, "BIG"): milliseconds(read, 5) for name, read in reads.items()}
-            figures["`/metrics`"] = milliseconds(
-                lambda: deck.http.get("/metrics", headers=bearer).raise_for_status(), 5
-            )
+            figures["`/metrics`"] = milliseconds(deck.metrics, 5)
             figures["Memory afterwards, MB"] = megabytes(deck)
             figures["Idle, % of a core"] = core_share(deck, 30)
             figures["`/costs.csv?range=all`"] = milliseconds(

@@ -7,6 +7,7 @@ import os
 import random
 import sys
 import time
+from collections import defaultdict
 
 from dashboard import storage
 from sessions_app.opencode import facts
@@ -24,6 +25,7 @@ LEAVES = {
     "far/rare": 2,
 }
 AGENTS = {"build": 50, "general": 30, "explore": 15, "reviewer": 4.9, "rare": 0.1}
+ACTORS = {"person": 80, "agent": 15, "policy": 5}
 WORDS = "add fix port review refactor export parser cache login billing search index flaky test docs release queue retry schema"
 
 
@@ -62,6 +64,38 @@ def session_facts(chance, session_id, parent, directory, at, steps):
     return [*told, facts.StepsFilled(session_id, at)]
 
 
+def oversee(chance, server, now):
+    """What happened around the sessions: one in five asked and was answered late, and as many were steered or stopped."""
+    from sessions_app.models import Alert, Ask, Command, Finding, Session
+
+    rows = defaultdict(list)
+    for number, session in enumerate(
+        Session.objects.only("title", "root_id", "path", "directory", "created").iterator()
+    ):
+        luck, words = chance.random(), " ".join(chance.sample(WORDS.split(), 8)).capitalize()
+        began = min(session.created, now - 3_600_000)
+        ended, path = began + chance.randrange(60_000, 3_000_000), [[one, session.title] for one in session.lineage]
+        where = {"id": f"{number:024}", "server": server, "session_id": session.id}
+        if luck < 0.2:
+            detail = {"title": "Questions", "question": True, "fields": [{"key": "q0", "description": f"{words}?"}]}
+            asked = {"kind": "form", "detail": detail, "opened": began, "closed": ended, "outcome": "answered"}
+            rows[Ask].append(Ask(**where, **asked, root_id=session.root_id, directory=session.directory, path=path))
+            times = {"since": began, "raised": began + 60_000, "cleared": ended}
+            rows[Finding].append(Finding(**where, **times, kind="stalled", path=path, headline=words, evidence={}))
+            rows[Alert].append(Alert(key=where["id"], kind="stalled", title=words, body=words, created=began))
+        if luck < 0.6:
+            kind, actor = "answer" if luck < 0.2 else "steer" if luck < 0.4 else "stop", pick(chance, ACTORS)
+            given = {"kind": kind, "actor": actor, "actor_kind": actor, "title": session.title, "text": words}
+            done = {"created": ended, "ended": ended, "status": "done", "taken": True, "outcome": "Done."}
+            results = {session.id: "stopped"} if kind == "stop" else {}
+            arguments = {"tops": [session.id], "question": words}
+            rows[Command].append(
+                Command(**where, **given, **done, root_id=session.root_id, results=results, arguments=arguments)
+            )
+    for model, made in rows.items():
+        model.objects.bulk_create(made)
+
+
 def main(folder, sessions, seed=1):
     os.environ["FLEETDECK_DATA_DIR"] = folder
     storage.open_database()
@@ -85,6 +119,7 @@ def main(folder, sessions, seed=1):
                 store(server, told)
                 told = []
         size = chance.choice([1, 1, 1, 2, 4, 8, 20, 40])
+    oversee(chance, server, now)
 
 
 if __name__ == "__main__":

@@ -50,7 +50,6 @@ MIDDLEWARE = [
     "sessions_app.web.middleware.PageMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
-    "django_htmx.middleware.HtmxMiddleware",
     "sessions_app.web.access.AccessMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
 ]

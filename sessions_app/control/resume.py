@@ -7,6 +7,7 @@ from sessions_app.control import notices, runner
 from sessions_app.control.actors import BUDGET, Actor
 from sessions_app.control.holds import LIFTED_BY_A_PERSON, holds
 from sessions_app.control.refusal import Refusal, clean_text
+from sessions_app.control.sending import send
 from sessions_app.fleet.trees import parent_in
 from sessions_app.fleet.wording import counted
 from sessions_app.mirror.servers import client_of
@@ -50,7 +51,7 @@ async def wake(command: Command, session: Session, item_id: str, text: str, lift
         if children:
             notice = notices.stopped_children(list(dict.fromkeys(children)))
             await client.tell(session.id, f"{item_id}_children", notice, actor=command.actor, notice=True, wake=False)
-        await client.tell(session.id, item_id, text, actor=command.actor, notice=False, wake=True)
+        await send(command, session, item_id, text, wake=True)
 
 
 async def through_ancestor(command: Command, session: Session, item_id: str, instructions: str) -> str:
@@ -66,10 +67,9 @@ async def through_ancestor(command: Command, session: Session, item_id: str, ins
     for above in line[start:-1]:
         if other := next((hold for hold in holds.on(above.id) if hold.stop_id not in own_stops), None):
             raise Refusal(f"“{above}” is held by another Stop, given by {other.actor}. Continue or release that first.")
-    client = client_of(asked.server)
     async with lifting(command, [asked.id, *chain]):
         text = notices.continue_child(chain, instructions or notices.CARRY_ON)
-        await client.tell(asked.id, item_id, text, actor=command.actor, notice=False, wake=True)
+        await send(command, asked, item_id, text, wake=True)
     command.report = command.report | {"reader": asked.id}
     return f"“{asked}” was asked to continue it, and reads that {when_read(asked) if asked.running else 'now'}."
 

@@ -1,17 +1,14 @@
 """Steer, and what else can be done with a running session's inbox."""
 
-from sessions_app import clock
 from sessions_app.control import notices, runner
 from sessions_app.control.actors import AGENT, Actor
 from sessions_app.control.refusal import Refusal, clean_text
 from sessions_app.control.resume import NOT_REACHING_PARENT, through_ancestor, wake
+from sessions_app.control.sending import send
 from sessions_app.fleet.wording import counted
-from sessions_app.mirror.servers import client_of, followers
+from sessions_app.mirror.servers import client_of
 from sessions_app.models import Command, InboxItem, Session
 from sessions_app.models.tables import table
-from sessions_app.opencode.facts import ItemQueued
-from sessions_app.opencode.text import clip
-from sessions_app.opencode.translate import ITEM_CHARS
 from sessions_app.queries.steps import is_waiting_on
 from sessions_app.tasks import reading
 
@@ -40,24 +37,16 @@ async def _submit_to_running(command: Command, session: Session) -> Command:
 
 @runner.carries_out("steer")
 async def _steer(command: Command) -> str:
-    await _queue(command)
+    await _queue(command, await runner.session(command.session_id))
     return "Sent."
 
 
-async def _queue(command: Command) -> None:
-    # Never waking: if the run has ended meanwhile, the message waits, and its receipt says so.
-    client = client_of(command.server)
+async def _queue(command: Command, session: Session) -> None:
     text, by_agent = command.text, command.actor_kind == AGENT
     if by_agent:
         text = notices.from_agent(command.actor_session, command.actor, text, relation="your ancestor")
-    await client.tell(command.session_id, command.item_id, text, actor=command.actor, notice=by_agent, wake=False)
-    # Stored now, and not with the next batch of events: after a crash, only a stored item's receipt is followed up.
-    kind, shown = "synthetic" if by_agent else "user", clip(text, ITEM_CHARS)
-    item = ItemQueued(
-        command.session_id, command.item_id, kind, "fleetdeck", command.actor, shown, "steer", clock.now()
-    )
-    if follower := followers.get(command.server):
-        await follower.put([item])
+    # Never waking: if the run has ended meanwhile, the message waits, and its receipt says so.
+    await send(command, session, command.item_id, text, wake=False, notice=by_agent)
 
 
 @runner.carries_out("redirect", repeatable=False)
@@ -73,7 +62,7 @@ async def _redirect(command: Command) -> str:
         notice, item_id = notices.cancelled_children(cancelled), f"{command.item_id}_children"
         await client.tell(session.id, item_id, notice, actor=command.actor, notice=True, wake=False)
         command.report = {"warning": f"That cancelled {counted(len(cancelled), 'subagent')} that it was waiting on."}
-    await _queue(command)
+    await _queue(command, session)
     if session.parent_id:
         notice = notices.child_was_redirected(session.id, command.actor, command.text)
         item_id = f"{command.item_id}_parent"

@@ -19,7 +19,7 @@ from sessions_app.control.actors import Actor
 from sessions_app.hub import hub
 from sessions_app.models import Role, SignInLink, Token
 from sessions_app.models.access import digest
-from sessions_app.web.rendering import problem
+from sessions_app.web.rendering import is_for_programs, problem
 
 View = TypeVar("View", bound=Callable[..., Any])
 OWNER = "owner"
@@ -72,7 +72,7 @@ class AccessMiddleware(MiddlewareMixin):
         needed = getattr(view, "needs", Role.VIEWER if request.method in ("GET", "HEAD") else Role.OPERATOR)
         if needed is None:
             return None
-        if request.path_info.startswith(("/api/", "/metrics")):
+        if is_for_programs(request):
             return _by_token(request, Role.ADMIN if _is_for_admins(request) else needed)
         user: Any = request.user
         if (role := role_of(user)) is None:

@@ -11,6 +11,7 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import render
 from django.template import engines
 from django.templatetags.static import static
+from django_htmx.middleware import HtmxDetails
 from markupsafe import Markup, escape
 
 from sessions_app import clock
@@ -66,13 +67,18 @@ def terminal(output: str) -> str:
     return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in _ESCAPES.sub("", output).split("\n")).rstrip()
 
 
+def is_for_programs(request: HttpRequest) -> bool:
+    """These paths take a token, and refuse in JSON."""
+    return request.path_info.startswith(("/api/", "/metrics"))
+
+
 def problem(
     request: HttpRequest, status: int, title: str, advice: str, template: str = "pages/problem.html"
 ) -> HttpResponse:
     """A refusal, in the form that whoever asked can show."""
     detail = f"{title}. {advice}".strip()
-    if request.path.startswith(("/api/", "/metrics")):
+    if is_for_programs(request):
         return JsonResponse({"detail": detail}, status=status)
-    if request.headers.get("HX-Request"):
+    if HtmxDetails(request):
         return HttpResponse(macros("commands").refusal(detail), status=status)
     return render(request, template, {"title": title, "advice": advice}, status=status)

@@ -136,7 +136,7 @@ def test_doctor_without_the_password_does_not_blame_a_fleetdeck_that_is_connecte
 def test_health_and_metrics(lab, deck):
     deck.ask_of(lab.run({"Asker": [ASKING]}))
     assert deck.http.get("/healthz").json() == {"status": "ok"}
-    metrics = deck.http.get("/metrics", headers={"Authorization": f"Bearer {deck.token('viewer')}"}).text
+    metrics = deck.metrics("viewer")
     assert all(
         line in metrics
         for line in (

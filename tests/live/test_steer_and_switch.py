@@ -82,6 +82,21 @@ def test_a_receipt_catches_up_with_a_delivery_that_happened_during_a_restart(lab
     becomes(lambda: receipt(deck, sent), ("delivered", 2))
 
 
+def test_a_continue_that_was_read_unheard_ends_as_delivered_after_a_restart(lab, proxy, proxied):
+    session = lab.run({"Worker": []})
+    proxied.reaches(session, "done")
+    proxy.stream.silent, never = True, lab.gate()
+    proxy.rules["/prompt"] = lambda request: (proxy.http.send(request), never.wait(30), hang_up(request))
+    ThreadPoolExecutor(1).submit(proxied.request, "POST", f"/sessions/{session}/continue", {"text": "More"})
+    (sent,) = until(lambda: proxied.items("/activity"))
+    until(lambda: len(lab.requests(session)) == 2)
+    proxied.kill()
+    lab.finishes(session)
+    proxy.rules.clear()
+    proxied.start()
+    becomes(lambda: receipt(proxied, sent), ("delivered", 2))
+
+
 def test_an_answer_cut_short_by_a_restart_is_marked_as_failed(lab, proxy, proxied):
     ask = proxied.ask_of(lab.run({"Asker": [ASKING]}))
     arrived, _ = proxy.pause("/reply")

@@ -43,10 +43,7 @@ def pair(shared, lab, new_deck):
 
 def leads(deck):
     with contextlib.suppress(httpx.HTTPError):
-        return (
-            "fleetdeck_leader 1.0"
-            in deck.http.get("/metrics", headers={"Authorization": f"Bearer {deck.token()}"}).text
-        )
+        return "fleetdeck_leader 1.0" in deck.metrics()
 
 
 def test_the_storage_tests_pass_on_postgresql(shared):

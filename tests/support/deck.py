@@ -171,6 +171,11 @@ class Deck:
         with contextlib.closing(sqlite3.connect(self.data / "fleetdeck.sqlite3", isolation_level=None)) as database:
             return database.execute(query).fetchall()
 
+    def metrics(self, role="admin"):
+        return (
+            self.http.get("/metrics", headers={"Authorization": f"Bearer {self.token(role)}"}).raise_for_status().text
+        )
+
     def servers(self):
         return self.get("/summary")["servers"]
 
