@@ -1,7 +1,9 @@
 """Runs Daphne in this process."""
 
+import ctypes
 import errno
 import gc
+import platform
 import socket
 import sys
 from collections.abc import Callable
@@ -9,6 +11,7 @@ from typing import Any
 
 from dashboard.folders import Problem
 
+M_ARENA_MAX = -8
 SOCKET_MESSAGE_BYTES = 64 * 2**20  # Daphne applies it to pushes too, and a region can be thousands of rows
 
 
@@ -46,7 +49,10 @@ def serve(listener: socket.socket, ready: Callable[[], None]) -> None:
 
     def compressed(offers: list[Any]) -> Any:
         offer = next((offer for offer in offers if isinstance(offer, PerMessageDeflateOffer)), None)
-        return offer and PerMessageDeflateOfferAccept(offer, mem_level=4)
+        if offer is None:
+            return None
+        bits = min(offer.request_max_window_bits or 13, 13)  # with `mem_level`, 40 kB for each tab instead of 256
+        return PerMessageDeflateOfferAccept(offer, window_bits=bits, mem_level=4)
 
     def started() -> None:
         server.ws_factory.setProtocolOptions(perMessageCompressionAccept=compressed)
@@ -61,6 +67,9 @@ def serve(listener: socket.socket, ready: Callable[[], None]) -> None:
     # An ask passes through three threads, and each would otherwise wait up to 5 ms for its turn.
     sys.setswitchinterval(0.001)
     gc.collect()  # a first start leaves much behind, and what is frozen is never freed
+    if platform.libc_ver()[0] == "glibc":
+        # Else each request's thread may get a heap of its own, which keeps its largest size for good.
+        ctypes.CDLL(None).mallopt(M_ARENA_MAX, 1)
     gc.freeze()  # so that a full collection, which stops everything, has little to look at
     server = Server(
         application,

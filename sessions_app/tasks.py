@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 import logging
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, ClassVar, ParamSpec, TypeVar
 
@@ -12,7 +12,9 @@ from django.db import Error, connection
 
 logger = logging.getLogger(__name__)
 Arguments = ParamSpec("Arguments")
+Item = TypeVar("Item")
 Result = TypeVar("Result")
+AT_ONCE = 8
 
 _running: set[asyncio.Task[Any]] = set()
 
@@ -47,6 +49,23 @@ async def first_to_end(*works: Coroutine[Any, Any, object]) -> None:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def each(work: Callable[[Item], Awaitable[Result]], items: Iterable[Item]) -> list[Result]:
+    """Like `gather`, but a few at a time: thousands of queued reads take memory, and keep a command's reads waiting."""
+    waiting = list(enumerate(items))[::-1]
+    results: dict[int, Result] = {}
+
+    async def take_turns() -> None:
+        try:
+            while waiting:
+                index, item = waiting.pop()
+                results[index] = await work(item)
+        finally:
+            waiting.clear()  # after a failure, the others stop too
+
+    await asyncio.gather(*(take_turns() for _ in waiting[:AT_ONCE]))
+    return [results[index] for index in range(len(results))]
 
 
 class Lane:

@@ -15,6 +15,7 @@ from sessions_app.models import Hold
 from sessions_app.opencode import facts
 from sessions_app.opencode.client import gone_is_fine
 from sessions_app.opencode.errors import Refused
+from sessions_app.tasks import each
 
 WAIT_SECONDS = 5  # before a session is reported as `stopping`
 WAIT_SECONDS_EACH = 0.02
@@ -203,21 +204,19 @@ class Halt:
         """Not in a directory that is not loaded, which asking would boot: there the guard pauses one as it fires."""
         await self._surveyor.locate([hold.session_id for hold in self._holds()])
         places, usable = self._surveyor.places, set(loaded)
-        waiting = [hold for hold in self._holds() if hold.session_id in places]
 
-        async def pause_each() -> None:
-            while waiting:
-                hold = waiting.pop()
-                directory = places[hold.session_id].directory
-                try:
-                    active = await self._client.active_schedules(hold.session_id) if directory in usable else []
-                except Refused:  # schedules are off in this directory
-                    usable.discard(directory)
-                    continue
-                for schedule_id in active:
-                    self.paused += await pause_schedule(self._follower, hold, schedule_id)
+        async def pause(hold: Hold) -> None:
+            directory = places[hold.session_id].directory
+            try:
+                active = await self._client.active_schedules(hold.session_id) if directory in usable else []
+            except Refused:  # schedules are off in this directory
+                usable.discard(directory)
+                return
+            for schedule_id in active:
+                paused = await pause_schedule(self._follower, hold, schedule_id)
+                self.paused += paused
 
-        await asyncio.gather(pause_each(), pause_each(), pause_each())
+        await each(pause, [hold for hold in self._holds() if hold.session_id in places])
 
 
 async def pause_schedule(follower: Follower, hold: Hold, schedule_id: str) -> bool:

@@ -11,7 +11,7 @@ from sessions_app.mirror.health import saving
 from sessions_app.mirror.store import UnknownSessions, store
 from sessions_app.opencode import facts
 from sessions_app.opencode.client import Client
-from sessions_app.tasks import writing
+from sessions_app.tasks import each, writing
 
 BATCH_SECONDS = 0.1
 BATCH_FACTS = 5_000
@@ -102,7 +102,7 @@ class Feed:
                 saving.failed(error)
                 await asyncio.sleep(1)
             except UnknownSessions as unknown:
-                described = await asyncio.gather(*map(self._client.session, unknown.ids))
+                described = await each(self._client.session, unknown.ids)
                 told = [*filter(None, described), *told]
                 missing |= unknown.ids
 

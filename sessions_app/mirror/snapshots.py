@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 from collections.abc import Iterable
 from itertools import chain
 
@@ -9,7 +10,7 @@ from sessions_app import clock
 from sessions_app.models import InboxItem, Session
 from sessions_app.opencode import facts, translate
 from sessions_app.opencode.client import Client
-from sessions_app.tasks import reading
+from sessions_app.tasks import each, reading
 
 _LATEST_STEPS = 2  # the one under way, and the last that said anything or was billed
 
@@ -23,7 +24,7 @@ async def read_live(client: Client, server: int) -> list[facts.Fact]:
     wanted = running | await reading(_believed_alive, server) | {ask.session_id for ask in asks if ask.session_id}
     described: dict[str, facts.SessionSeen | None] = {seen.session_id: seen for seen in newest}
     while wanted := wanted - described.keys():
-        described |= zip(wanted, await asyncio.gather(*map(client.session, wanted)), strict=True)
+        described |= zip(wanted, await each(client.session, wanted), strict=True)
         wanted = {seen.parent_id for seen in described.values() if seen and seen.parent_id}
 
     # Only the steps around an ask say whom it blocks, so they cannot wait for the rest of history.
@@ -36,7 +37,7 @@ async def read_live(client: Client, server: int) -> list[facts.Fact]:
     return [
         *(seen or facts.SessionDeleted(session_id) for session_id, seen in described.items()),
         facts.LiveSeen("", running, {ask.ask_id for ask in asks}, {shell.shell_id for shell in shells}),
-        *chain(*await asyncio.gather(*(latest_steps(client, session_id) for session_id in around_asks))),
+        *chain(*await each(functools.partial(latest_steps, client), around_asks)),
         *asks,
         *shells,
     ]
@@ -58,7 +59,7 @@ async def latest_steps(client: Client, session_id: str) -> list[facts.Fact]:
 
 
 async def read_inboxes(client: Client, session_ids: Iterable[str]) -> list[facts.Fact]:
-    return [*chain(*await asyncio.gather(*(_read_inbox(client, session_id) for session_id in session_ids)))]
+    return [*chain(*await each(functools.partial(_read_inbox, client), session_ids))]
 
 
 async def _read_inbox(client: Client, session_id: str) -> list[facts.Fact]:

@@ -3,6 +3,7 @@
 Rows refer to each other by OpenCode's ids, without foreign keys: they arrive in any order, and outlive each other.
 """
 
+import functools
 from pathlib import PurePath
 
 from django.db import models
@@ -68,6 +69,7 @@ class Billed(models.Model):
         self.cost, self.input, self.output, self.reasoning, self.cache_read, self.cache_write = usage
 
 
+@functools.lru_cache(4096)
 def project_of(directory: str) -> str:
     return PurePath(directory.replace("\\", "/")).name or directory
 

@@ -6,7 +6,8 @@ import operator
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, Generic, TypeVar
 
-from django.db import connection, models
+from django.db import DEFAULT_DB_ALIAS, connection, models
+from django.db.models.base import ModelState
 
 Row = TypeVar("Row", bound=models.Model)
 _IDS_AT_ONCE = 500
@@ -41,7 +42,11 @@ class Table(Generic[Row]):
             values[index] = values[index] and json.loads(values[index])
         for index in self._flags:
             values[index] = bool(values[index])
-        return self.model.from_db(connection.alias, self.columns, values)
+        # As unpickling does it: `from_db` sends two signals and sets each field by itself, which takes thrice as long.
+        row, state = self.model.__new__(self.model), ModelState()
+        state.adding, state.db = False, DEFAULT_DB_ALIAS
+        row.__dict__.update(zip(self.columns, values, strict=True), _state=state)
+        return row
 
     def save(self, rows: Iterable[Row]) -> None:
         """Insert them, or overwrite them whole."""

@@ -119,17 +119,15 @@ def steps(within: Scope, before: tuple[int, str] | None, limit: int) -> list[Ste
 EXPORT_COLUMNS = ("start", "project", "directory", "tree", "tree_id", "agent", "leaf", "cost_usd", *spend.USAGE[1:])
 
 
-def export(within: Scope) -> Iterator[tuple[Any, ...]]:
-    """A row for each of the chart's buckets, tree, agent and leaf."""
+def export(within: Scope) -> Iterator[tuple[tuple[str, ...], Tally]]:
+    """The names and the sums of a row for each of the chart's buckets, tree, agent and leaf."""
     _, buckets = periods.buckets(within.period)
-    titles: dict[str, str] = {}
     for bucket in buckets:
         rows = spend.sums([bucket[:2]], DIMENSIONS[1:], within.where)
-        titles |= sessions.titles({row[2] for row in rows} - titles.keys())
+        titles = sessions.titles({row[2] for row in rows})
         start = periods.local(bucket.start, within.period.zone).isoformat(timespec="minutes")
         for _, directory, root, agent, leaf, tally in rows:
-            named = (project_of(directory), directory, titles.get(root, ""), root, agent, leaf)
-            yield start, *named, tally.cost / 1_000_000, *tally[1 : len(spend.USAGE)]
+            yield (start, project_of(directory), directory, titles.get(root, ""), root, agent, leaf), tally
 
 
 def history_left() -> tuple[int, int]:

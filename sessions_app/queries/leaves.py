@@ -24,7 +24,7 @@ class LeafHealth(NamedTuple):
 
 def health(within: Scope) -> list[LeafHealth]:
     """By name: an order that holds still."""
-    tallies = {leaf: tally for _, leaf, tally in spend.sums([within.span], ["leaf"], within.where, Tally._fields)}
+    tallies = {leaf: tally for _, leaf, tally in spend.sums([within.span], ["leaf"], within.where, health=True)}
     on_it: defaultdict[str, list[Session]] = defaultdict(list)
     for session in sessions.alive():
         if session.server in within.where.get("server", [session.server]):

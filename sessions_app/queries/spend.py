@@ -30,9 +30,13 @@ def pieces(start: int, end: int, grains: Sequence[Grain]) -> Iterator[tuple[int,
 
 
 def sums(
-    spans: Sequence[Span], by: Sequence[str], where: Where, figures: Sequence[str] = USAGE, top: int | None = None
+    spans: Sequence[Span], by: Sequence[str], where: Where, *, health: bool = False, top: int | None = None
 ) -> list[tuple[Any, ...]]:
-    """Rows of `(the span's index, *values of by, Tally)`; with `top`, only so many, dearest first."""
+    """Rows of `(the span's index, *values of by, Tally)`; with `top`, only so many, dearest first.
+
+    The figures after USAGE are read only with `health`.
+    """
+    figures = Tally._fields if health else USAGE
     grains = [grain for grain in GRAINS if grain.dimensions >= {*by, *where}]
     parts = [(index, *piece) for index, span in enumerate(spans) for piece in pieces(*span, grains)]
     if not parts or not all(where.values()):
@@ -48,11 +52,7 @@ def sums(
         GROUP BY {keys} {dearest}"""
     rows = rows_of(query, *chain(*where.values()))
     split = len(by) + 1
-    return [
-        (*row[:split], Tally(**dict(zip(figures, map(int, row[split:]), strict=True))))
-        for row in rows
-        if any(row[split:])
-    ]
+    return [(*row[:split], Tally(*map(int, row[split:]))) for row in rows if any(row[split:])]
 
 
 def _conditions(where: Where) -> str:

@@ -12,9 +12,10 @@ from sessions_app.control.refusal import Refusal
 from sessions_app.models import Ask
 from sessions_app.models.tables import rows_of
 from sessions_app.queries import asks as queries
+from sessions_app.web.outlines import Fragments
 from sessions_app.web.pages import followed, page
 from sessions_app.web.params import Params, number, picked, session_in
-from sessions_app.web.regions import Fragments, region
+from sessions_app.web.regions import region
 from sessions_app.web.rendering import macros
 
 CARDS = 50

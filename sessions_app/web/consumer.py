@@ -1,7 +1,7 @@
 """A tab's socket. It only pushes: commands are POSTs, so none can be queued offline and replayed.
 
-The tab sends `{"show": [address, …]}` whenever its regions change, and `{"got": n}` to say how many pushes it has
-applied. Daphne buffers without limit, so that count is the only backpressure there is.
+The tab sends `{"show": [address, …], "served": {address: ticket}}` whenever its regions change, and `{"got": n}` to say
+how many pushes it has applied. Daphne buffers without limit, so that count is the only backpressure there is.
 """
 
 import asyncio
@@ -23,7 +23,8 @@ from sessions_app.hub import hub
 from sessions_app.tasks import first_to_end, reading, spawn
 from sessions_app.web import rooms
 from sessions_app.web.access import role_with
-from sessions_app.web.regions import Fragments, at_address
+from sessions_app.web.outlines import Outline, served_with
+from sessions_app.web.regions import at_address
 
 HEARTBEAT_SECONDS = 10
 UNAPPLIED_PUSHES = 8
@@ -36,6 +37,7 @@ BAD_MESSAGE, ACCESS_CHANGED = 4400, 4401
 
 class _Message(BaseModel):
     show: list[str] | None = Field(None, max_length=50)
+    served: dict[str, str] = {}
     got: int | None = None
 
 
@@ -53,7 +55,7 @@ class Tab(AsyncWebsocketConsumer):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self._rooms: dict[str, rooms.Room] = {}
-        self._had: dict[str, Fragments | None] = {}
+        self._had: dict[str, Outline | None] = {}
         self._behind: dict[str, None] = {}  # an ordered set
         self._sent = self._applied = 0
         self._changes: deque[float] = deque(maxlen=CHANGES_A_MINUTE)
@@ -71,7 +73,7 @@ class Tab(AsyncWebsocketConsumer):  # type: ignore[misc]
         Tab.connected += 1
 
     async def disconnect(self, code: int) -> None:
-        self._show([])
+        self._show([], {})
         if self._pusher:
             self._pusher.cancel()
             self._pusher, Tab.connected = None, Tab.connected - 1
@@ -100,7 +102,7 @@ class Tab(AsyncWebsocketConsumer):  # type: ignore[misc]
                 self._changes.append(time.monotonic())
                 if len(self._changes) == CHANGES_A_MINUTE and self._changes[-1] - self._changes[0] < 60:
                     raise ValueError
-                self._show(message.show)
+                self._show(message.show, message.served)
         except (ValueError, KeyError):
             await self.close(BAD_MESSAGE)
             return
@@ -108,13 +110,14 @@ class Tab(AsyncWebsocketConsumer):  # type: ignore[misc]
         if self._behind:
             self._wake.set()
 
-    def _show(self, addresses: list[str]) -> None:
+    def _show(self, addresses: list[str], tickets: dict[str, str]) -> None:
         for address in self._rooms.keys() - addresses:
             rooms.leave(self._rooms.pop(address), self._notice)
             self._had.pop(address, None)
             self._behind.pop(address, None)
         for address in addresses:
             if address not in self._rooms and self.role and self.role.covers(at_address(address)[0].role):
+                self._had[address] = served_with(tickets.get(address, ""))
                 self._rooms[address] = rooms.join(address, self._notice)
 
     def _notice(self, room: rooms.Room) -> None:
@@ -139,6 +142,6 @@ class Tab(AsyncWebsocketConsumer):  # type: ignore[misc]
     def _catch_up(self) -> str:
         behind, self._behind = [self._rooms[address] for address in self._behind], {}
         pushes = [room.push_since(self._had.get(room.address)) for room in behind]
-        self._had |= {room.address: room.fragments for room in behind}
+        self._had |= {room.address: room.outline for room in behind}
         self._sent += 1
         return f'{{"n":{self._sent},"pushes":[{",".join(pushes)}]}}'

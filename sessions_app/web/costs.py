@@ -1,6 +1,7 @@
 """The Costs and Models pages."""
 
 import csv
+import functools
 import io
 import math
 from collections.abc import Sequence
@@ -17,9 +18,10 @@ from sessions_app.models.mirrored import project_of
 from sessions_app.queries import costs as queries
 from sessions_app.queries import leaves, sessions, spend, summary
 from sessions_app.web.middleware import zone_named, zone_of
+from sessions_app.web.outlines import Fragments
 from sessions_app.web.pages import followed, page
 from sessions_app.web.params import Params, number, picked
-from sessions_app.web.regions import Fragments, region
+from sessions_app.web.regions import region
 from sessions_app.web.rendering import macros
 
 LINES = 8
@@ -153,15 +155,20 @@ def gaps(params: Params) -> Fragments:
 
 
 def csv_of(within: queries.Scope) -> HttpResponse:
-    def cell(value: Any) -> Any:
+    @functools.lru_cache(1024)
+    def as_text(name: str) -> str:
         # A spreadsheet would run a title that begins like a formula.
-        risky = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
-        return f"'{value}" if risky else f"{value:.6f}" if isinstance(value, float) else value
+        return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name
 
-    text = io.StringIO()
-    csv.writer(text).writerows([queries.EXPORT_COLUMNS, *(map(cell, row) for row in queries.export(within))])
+    file = io.TextIOWrapper(written := io.BytesIO(), "utf-8-sig", newline="")
+    writer, last = csv.writer(file), len(spend.USAGE)
+    writer.writerow(queries.EXPORT_COLUMNS)
+    writer.writerows(
+        (*map(as_text, names), f"{tally.cost / 1e6:.6f}", *tally[1:last]) for names, tally in queries.export(within)
+    )
+    file.flush()
     attachment = {"Content-Disposition": 'attachment; filename="fleetdeck-costs.csv"'}
-    return HttpResponse(text.getvalue().encode("utf-8-sig"), "text/csv; charset=utf-8", headers=attachment)
+    return HttpResponse(written.getvalue(), "text/csv; charset=utf-8", headers=attachment)
 
 
 @require_safe

@@ -15,8 +15,9 @@ from sessions_app.opencode.errors import OpenCodeError
 from sessions_app.queries import sessions
 from sessions_app.tasks import reading
 from sessions_app.web.access import needs
+from sessions_app.web.outlines import Fragments
 from sessions_app.web.params import Params, picked
-from sessions_app.web.regions import Fragments, live, region
+from sessions_app.web.regions import live, region
 from sessions_app.web.rendering import macros
 
 

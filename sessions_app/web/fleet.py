@@ -13,9 +13,10 @@ from sessions_app.fleet.states import State
 from sessions_app.queries import activity, findings, rows, rules, sessions
 from sessions_app.queries import summary as summaries
 from sessions_app.web.middleware import zone_named
+from sessions_app.web.outlines import Fragments
 from sessions_app.web.pages import followed, page
 from sessions_app.web.params import Params, number, picked, session_in
-from sessions_app.web.regions import Fragments, region
+from sessions_app.web.regions import region
 from sessions_app.web.rendering import link, macros
 
 TREE_PARAMS = ("open", "rows")

@@ -18,8 +18,9 @@ from sessions_app.queries import activity, leaves, sessions
 from sessions_app.queries import timeline as timelines
 from sessions_app.tasks import reading
 from sessions_app.web.markdown import markdown
+from sessions_app.web.outlines import Fragments
 from sessions_app.web.params import Params, number, picked, session_in
-from sessions_app.web.regions import Fragments, region
+from sessions_app.web.regions import region
 from sessions_app.web.rendering import macros, problem
 
 MESSAGES_A_PAGE = 30

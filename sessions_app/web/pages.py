@@ -10,8 +10,9 @@ from sessions_app.models import Server
 from sessions_app.models.tables import table
 from sessions_app.queries import summary
 from sessions_app.web.middleware import zone_of
+from sessions_app.web.outlines import Fragments
 from sessions_app.web.params import Params
-from sessions_app.web.regions import Fragments, live, region
+from sessions_app.web.regions import live, region
 from sessions_app.web.rendering import macros
 
 

@@ -13,12 +13,11 @@ from asgiref.sync import async_to_sync
 from markupsafe import Markup
 
 from sessions_app.models import Role
+from sessions_app.web.outlines import Fragments, is_parting, note_served
 from sessions_app.web.params import Params
 from sessions_app.web.rendering import link
 
-Fragments = dict[str, str]
 Draw = Callable[[Params], Any]  # gives Fragments; one that asks OpenCode for them is async
-PARTING = " data-parting"  # marks a fragment that only replaces one already on screen, and then goes
 
 
 @dataclass(frozen=True)
@@ -59,6 +58,6 @@ def live(name: str, params: Params | None = None, attributes: str = "", **more: 
     drawn, wanted = at_address(address)
     draw = async_to_sync(drawn.draw) if iscoroutinefunction(drawn.draw) else drawn.draw
     found: Fragments = draw(wanted) if drawn.on_load else {}
-    fragments = "".join(html for html in found.values() if PARTING not in html.partition(">")[0])
-    start = Markup('<div data-region="{}" {}>').format(address, Markup(attributes))
-    return start + Markup(fragments) + Markup("</div>")
+    fragments = "".join(html for html in found.values() if not is_parting(html))
+    start = Markup('<div data-region="{}" data-served="{}" {}>').format(address, note_served(found), Markup(attributes))
+    return Markup(f"{start}{fragments}</div>")

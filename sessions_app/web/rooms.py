@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import json
 import logging
 import time
 from collections.abc import Callable
@@ -14,7 +13,8 @@ from django.http import Http404
 
 from sessions_app.hub import hub
 from sessions_app.tasks import Lane, spawn
-from sessions_app.web.regions import Fragments, at_address
+from sessions_app.web.outlines import Fragments, Outline, difference, outline_of
+from sessions_app.web.regions import at_address
 
 logger = logging.getLogger(__name__)
 Watcher = Callable[["Room"], None]
@@ -27,10 +27,11 @@ _urgent, _paced = Lane("draw-urgent"), Lane("draw")
 class Room:
     def __init__(self, address: str) -> None:
         self.address = address
-        self.fragments: Fragments | None = None
+        self.outline: Outline | None = None  # until it is first drawn
         self.watchers: set[Watcher] = set()
         self._region, self._params = at_address(address)
-        self._pushes: list[tuple[Fragments | None, str]] = []
+        self._fragments: Fragments = {}
+        self._pushes: list[tuple[Outline | None, str]] = []
         self._changed = asyncio.Event()
         self._unsubscribe = hub.subscribe(self._region.topics_for(self._params), self._changed.set)
         self._task = spawn(self._run())
@@ -39,15 +40,12 @@ class Room:
         self._unsubscribe()
         self._task.cancel()
 
-    def push_since(self, had: Fragments | None) -> str:
-        """What a socket that has `had` needs, as JSON. Those that have the same share it."""
+    def push_since(self, had: Outline | None) -> str:
+        """What a socket that has `had` needs. Those that have the same share it."""
         for base, push in self._pushes:
             if base is had:
                 return push
-        fragments = self.fragments or {}
-        changed = {key: html for key, html in fragments.items() if had is None or had.get(key) != html}
-        order = None if had is not None and list(had) == list(fragments) else list(fragments)
-        push = json.dumps({"region": self.address, "order": order, "changed": changed}, ensure_ascii=False)
+        push = difference(self.address, self._fragments, self.outline or outline_of({}), had)
         self._pushes = [*self._pushes[-2:], (had, push)]
         return push
 
@@ -77,8 +75,8 @@ class Room:
             logger.exception("Could not draw %s", self.address.partition("?")[0])
             asyncio.get_running_loop().call_later(5, self._changed.set)
             return
-        if self.fragments is None or list(fragments.items()) != list(self.fragments.items()):
-            self.fragments, self._pushes = fragments, []
+        if (outline := outline_of(fragments)) != self.outline:
+            self.outline, self._fragments, self._pushes = outline, fragments, []
             for watcher in self.watchers:
                 watcher(self)
 
@@ -89,7 +87,7 @@ _rooms: dict[str, Room] = {}
 def join(address: str, watcher: Watcher) -> Room:
     room = _rooms[address] = _rooms.get(address) or Room(address)
     room.watchers.add(watcher)
-    if room.fragments is not None:
+    if room.outline is not None:
         watcher(room)
     return room
 

@@ -8,7 +8,11 @@
   const plainIcon = icon.href;
   let socket, retry, shown = new Map(), heard = Date.now(), failures = 0, applying = Promise.resolve();
 
-  const send = (message) => socket?.readyState === WebSocket.OPEN && socket.send(JSON.stringify(message));
+  function send(message) {
+    const open = socket?.readyState === WebSocket.OPEN;
+    if (open) socket.send(JSON.stringify(message));
+    return open;
+  }
 
   // A page's first load does not know the browser's time zone.
   const addressOf = (region) => region.dataset.region.replace(/\bzone=[^&]*/, `zone=${encodeURIComponent(fleetdeck.zone)}`);
@@ -19,7 +23,9 @@
     const kept = [...now.keys()].filter((address) => shown.get(address) === now.get(address));
     if (again === true || kept.length !== now.size || kept.length !== shown.size) {
       if (again !== true) send({ show: kept });
-      send({ show: [...now.keys()] });
+      const served = Object.fromEntries([...now].map(([address, region]) => [address, region.dataset.served]));
+      // A ticket stands for the region as it came, so it holds only until the first push.
+      if (send({ show: [...now.keys()], served })) for (const region of now.values()) delete region.dataset.served;
     }
     shown = now;
   }

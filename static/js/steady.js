@@ -3,6 +3,7 @@
 (() => {
   const SETTLE_MS = 400;
   const PARTING_MS = 5000;
+  const FEW_UPDATES = 10;
   const MOVABLE = "main [data-region] > *, .composer, .controls"; // all that holds something to click
   const leaving = new Map(); // item → the earliest time that it may go
   let pointed = null;
@@ -105,6 +106,26 @@
     }
   }, 500);
 
+  function parse(html) {
+    const template = document.createElement("template");
+    template.innerHTML = html;
+    return [...template.content.children];
+  }
+
+  // Morphing keeps what a person is using, but takes too long for hundreds of rows out of sight.
+  function overwriteUnseen(region, pairs) {
+    if (pairs.length < FEW_UPDATES) return pairs;
+    const near = new Set(visibleChildren(region));
+    const unseen = new Set(pairs.filter(([item]) => item.matches(".row") && !near.has(item) && !inUse(item)));
+    const fresh = parse([...unseen].map(([, html]) => html).join(""));
+    [...unseen].forEach(([item], index) => {
+      for (const { name, value } of fresh[index].attributes) if (item.getAttribute(name) !== value) item.setAttribute(name, value);
+      // Only the cells that differ: adding a control to a form of thousands is slow.
+      [...fresh[index].children].forEach((cell, column) => cell.isEqualNode(item.children[column]) || item.children[column].replaceWith(cell));
+    });
+    return pairs.filter((pair) => !unseen.has(pair));
+  }
+
   function morph(pairs) {
     const text = pairs.map(([item, html]) => `<hx-partial hx-target="#${item.id}" hx-swap="outerMorph">${html}</hx-partial>`);
     return text.length && htmx.swap({ text: text.join(""), target: document.body, swap: "none", sourceElement: document.body });
@@ -123,21 +144,18 @@
       const item = present.get(id);
       if (item === next) next = next.nextElementSibling;
       else if (item) region.moveBefore ? region.moveBefore(item, next) : region.insertBefore(item, next);
-      else if (changed[id] && !isParting(changed[id])) {
-        const template = document.createElement("template");
-        template.innerHTML = changed[id];
-        htmx.process(region.insertBefore(template.content.firstElementChild, next));
-      }
+      else if (changed[id] && !isParting(changed[id])) htmx.process(region.insertBefore(parse(changed[id])[0], next));
       if (item && !item.hasAttribute("data-parting") && leaving.delete(item)) item.removeAttribute("data-local-gone");
     }
   }
 
   fleetdeck.apply = async (region, { order, changed }) => {
+    if (!order && !Object.keys(changed).length) return;
     const updates = [...region.children].filter((item) => item.id in changed).map((item) => [item, changed[item.id]]);
     const offers = updates.map(([item]) => offersOf(item));
     const change = async () => {
       if (order) arrange(region, order, changed);
-      await morph(updates);
+      await morph(overwriteUnseen(region, updates));
     };
     // Rows keep their height, so a change to rows alone moves nothing, and needs no measuring.
     await (order || updates.some(([item]) => !item.matches(".row, .summary")) ? steadily(change, region) : change());

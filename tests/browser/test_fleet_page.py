@@ -3,9 +3,10 @@ import re
 from playwright.sync_api import expect
 
 from sessions_app.demo.model import Reply
+from tests.support import history
 from tests.support.browser import button, card, row
 from tests.support.lab import ASKING, SLEEPING, calling, child
-from tests.support.waiting import until
+from tests.support.waiting import becomes, until
 
 
 def titles(page):
@@ -91,6 +92,41 @@ def test_a_push_leaves_typed_text_focus_and_the_row_under_the_pointer_alone(lab,
     page.keyboard.type("ght")
     expect(card(page, ask_id).get_by_label("Your own answer")).to_have_value("Half a thought")
     assert deck.states(above) == ["done"]
+
+
+def test_the_socket_sends_only_what_has_changed_since_the_page_was_served(lab, deck, tab):
+    still, renamed = lab.create("Holds still"), lab.create("Old title")
+    becomes(lambda: deck.states(still, renamed), ["idle", "idle"])
+    page, received = tab(deck, "/inbox"), []
+    page.on("websocket", lambda socket: socket.on("framereceived", lambda text: received.append(text)))
+
+    def rename_first(route):
+        lab.call("PATCH", f"/api/session/{renamed}", {"title": "New title"})
+        becomes(lambda: deck.session(renamed)["title"], "New title")
+        route.continue_()
+
+    page.route("**/live.*.js", rename_first)
+    assert "Old title" in page.goto("/").text()
+    expect(titles(page)).to_have_text(["New title", "Holds still"])
+    assert ("New title" in "".join(received), "Holds still" in "".join(received)) == (True, False)
+
+
+def test_rows_far_out_of_sight_follow_a_large_push_and_stay_selected(lab, new_deck, tab):
+    root = history.imported(lab, "Root", at=1_780_000_000_000)
+    made = [history.imported(lab, f"Part {n}", parent=root, at=1_780_000_000_001 + n) for n in range(160)]
+    deck = new_deck(lab).start()
+    becomes(lambda: len(deck.items("/sessions")), 161)
+    page = tab(deck, f"/?open={root}")
+    row(page, made[-1]).get_by_label("Select").check()
+    row(page, root).click(position={"x": 400, "y": 10})
+    page.context.set_offline(True)
+    expect(page.get_by_text("Offline")).to_be_visible()
+    for session in made[-2:]:
+        lab.call("PATCH", f"/api/session/{session}", {"title": "Renamed"})
+    becomes(lambda: deck.session(made[-1])["title"], "Renamed")
+    page.context.set_offline(False)
+    expect(titles(page)).to_have_text(["Root", *(f"Part {n}" for n in range(158)), "Renamed", "Renamed"])
+    expect(row(page, made[-1]).get_by_label("Select")).to_be_checked()
 
 
 def test_a_click_does_not_land_on_a_row_that_has_just_slid_into_place(lab, deck, tab):
