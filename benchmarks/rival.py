@@ -4,10 +4,15 @@ python -m benchmarks.rival [SUBAGENTS]
 """
 
 import base64
+import contextlib
+import itertools
 import statistics
 import sys
 import time
 
+import httpx
+
+from benchmarks.relay import relay
 from benchmarks.support import fleet, megabytes, show
 from sessions_app.demo.model import Reply, question
 from sessions_app.opencode.translate import time_in_id
@@ -18,6 +23,7 @@ from tests.support.waiting import until
 LOADS = 5
 QUESTIONS = 15
 WATCH_SECONDS = 10
+DESK = {"width": 1440, "height": 900}
 
 # Notes the first frame in which each question has a box on screen. It looks only at what changed, to cost either app little.
 WATCHER = r"""
@@ -124,7 +130,22 @@ def measure(new_context, url, work):
         "Script heap, MB": after["JSHeapUsedSize"] / 1e6,
     }
     page.context.close()
-    return figures
+    return {what: float(figure) for what, figure in figures.items()}
+
+
+def chunks_a_second(lab, seconds=2):
+    """Counted on the server's own stream, to show that the load is what it is said to be."""
+    count, end = 0, time.monotonic() + seconds
+    timeout = httpx.Timeout(seconds)
+    with (
+        contextlib.suppress(httpx.ReadTimeout),
+        httpx.stream(
+            "GET", f"{lab.url}/api/event", auth=("opencode", lab.password), timeout=timeout, trust_env=False
+        ) as events,
+    ):
+        for line in itertools.takewhile(lambda _: time.monotonic() < end, events.iter_lines()):
+            count += '"session.text.delta"' in line
+    return count / seconds
 
 
 def main(streaming=30):
@@ -137,18 +158,19 @@ def main(streaming=30):
         server = base64.urlsafe_b64encode(lab.url.encode()).decode().rstrip("=")
 
         def rivals():
-            return browser.new_context(storage_state=state, viewport={"width": 1440, "height": 900})
+            return browser.new_context(storage_state=state, viewport=DESK)
 
         for name, count in (("quiet", 0), (f"{streaming} streaming", streaming)):
             work = Work(lab, count)
             ours = measure(lambda: signed_in(browser, deck), f"{deck.url}/sessions/{work.root}", work)
             theirs = measure(rivals, f"{lab.url}/server/{server}/session/{work.root}", work)
-            rows += [
-                [what, name, float(theirs[what]), float(ours[what]), f"{theirs[what] / ours[what]:.1f}×"]
-                for what in ours
-            ]
+            with relay(lab, f"Which colour {work.number}?") as url:
+                bare = measure(lambda: browser.new_context(viewport=DESK), url, work)
+            for what, figure in ours.items():
+                rows.append([what, name, theirs[what], figure, f"{theirs[what] / figure:.1f}×", bare[what]])
+            print(f"{name}: {chunks_a_second(lab):.0f} chunks of text a second\n")
             lab.reset()
-        show(["", "Load", "OpenCode's web app", "fleetdeck", "Ratio"], rows)
+        show(["", "Load", "OpenCode's web app", "fleetdeck", "Ratio", "A bare page on a relay"], rows)
         print(f"fleetdeck's process: {megabytes(deck):.0f} MB")
 
 

@@ -1,8 +1,11 @@
 """Every page and API read, with a large past stored.
 
-python -m benchmarks.scale [SESSIONS ...]      FLEETDECK_SEEDS=FOLDER keeps the seeded databases for the next run.
+python -m benchmarks.scale [SESSIONS | postgresql:SESSIONS ...]
+
+FLEETDECK_SEEDS=FOLDER keeps the seeded SQLite files for the next run.
 """
 
+import contextlib
 import os
 import shutil
 import subprocess
@@ -10,15 +13,19 @@ import sys
 import time
 from pathlib import Path
 
+import psycopg
+
 from benchmarks.support import core_share, megabytes, milliseconds, opencode, painted, running, scratch, show
 from tests.support import history
 from tests.support.browser import chromium, signed_in
 from tests.support.deck import Deck
+from tests.support.services import Postgres, Redis
 from tests.support.waiting import until
 
 BIG = f"ses_{0:026}"  # the root of the largest tree, and the longest session
 PAGES = f"""
-    / /?page=100 /?q=flaky+parser /?q=nothing-matches /?q=e /?state=done /?project=project-2 /?open={BIG} /inbox /activity
+    / /?page=100 /?q=flaky+parser /?q=nothing-matches /?q=e /?state=done /?project=project-2 /?open={BIG} /inbox
+    /activity /activity?q=nothing-matches /activity?kind=launch
     /sessions/{BIG} /sessions/{BIG}?upto=60 /sessions/{BIG}?tab=timeline /sessions/{BIG}?tab=activity
     /costs /costs?range=30d /costs?range=all /costs?range=all&project=project-1 /costs?range=all&leaf=lab/big
     /costs?range=all&agent=build /costs?range=all&tree={BIG} /costs/steps?range=all /costs/steps?range=all&agent=rare
@@ -29,29 +36,43 @@ CALLS = f"""
     /away?since=1 /sessions/{BIG}/budget /activity"""
 
 
-def seeded(folder, sessions):
+def seed(folder, sessions, environment):
+    command = [sys.executable, "-m", "benchmarks.seed", folder, sessions]
+    subprocess.run(command, env=os.environ | environment, check=True)
+
+
+@contextlib.contextmanager
+def seeded(folder, size):
+    """Yields the variables that lead fleetdeck to that past."""
+    engine, _, sessions = size.rpartition(":")
+    if engine:
+        with contextlib.closing(Postgres()) as postgres, contextlib.closing(Redis()) as redis:
+            environment = {"FLEETDECK_DATABASE_URL": postgres.new_database("past"), "FLEETDECK_REDIS_URL": redis.url}
+            seed(folder / "data", sessions, environment)
+            with psycopg.connect(environment["FLEETDECK_DATABASE_URL"], autocommit=True) as connection:
+                connection.execute("VACUUM ANALYZE")  # as it would have by itself, over half a year
+            yield environment
+        return
     seeds = Path(os.environ.get("FLEETDECK_SEEDS") or folder) / f"seed-{sessions}"
     if not seeds.exists():
-        subprocess.run([sys.executable, "-m", "benchmarks.seed", seeds, str(sessions)], check=True)
+        seed(seeds, sessions, {})
     shutil.copytree(seeds, folder / "data")
+    os.sync()  # or the copy would still be being written during the reads
+    yield {}
 
 
-def measure(lab, sessions):
-    with scratch() as folder:
-        seeded(folder, sessions)
-        with running(Deck(folder, lab)) as deck:
-            deck.cookies()["fleetdeck_zone"] = "America/New_York"
-            reads = {f"`{path}`": lambda path=path: deck.page(path).raise_for_status() for path in PAGES.split()}
-            reads |= {f"`/api/v1{path}`": lambda path=path: deck.get(path) for path in CALLS.split()}
-            figures = {name.replace(BIG, "BIG"): milliseconds(read, 5) for name, read in reads.items()}
-            figures["`/metrics`"] = milliseconds(deck.metrics, 5)
-            figures["Memory afterwards, MB"] = megabytes(deck)
-            figures["Idle, % of a core"] = core_share(deck, 30)
-            figures["`/costs.csv?range=all`"] = milliseconds(
-                lambda: deck.page("/costs.csv?range=all").raise_for_status()
-            )
-            deck.stop()
-            figures["From the command to listening"] = milliseconds(lambda: deck.start(live=False))
+def measure(lab, size):
+    with scratch() as folder, seeded(folder, size) as variables, running(Deck(folder, lab, **variables)) as deck:
+        deck.cookies()["fleetdeck_zone"] = "America/New_York"
+        reads = {f"`{path}`": lambda path=path: deck.page(path).raise_for_status() for path in PAGES.split()}
+        reads |= {f"`/api/v1{path}`": lambda path=path: deck.get(path) for path in CALLS.split()}
+        figures = {name.replace(BIG, "BIG"): milliseconds(read, 5) for name, read in reads.items()}
+        figures["`/metrics`"] = milliseconds(deck.metrics, 5)
+        figures["Memory afterwards, MB"] = megabytes(deck)
+        figures["Idle, % of a core"] = core_share(deck, 30)
+        figures["`/costs.csv?range=all`"] = milliseconds(lambda: deck.page("/costs.csv?range=all").raise_for_status())
+        deck.stop()
+        figures["From the command to listening"] = milliseconds(lambda: deck.start(live=False))
     return figures
 
 
@@ -71,11 +92,11 @@ def transcript(lab):
 
 def main(sizes):
     with opencode() as lab:
-        columns = [measure(lab, sessions) for sessions in sizes]
+        columns = [measure(lab, size) for size in sizes]
         rows = [[name, *(column[name] for column in columns)] for name in columns[0]]
-        show(["Median, ms", *(f"{sessions:,} sessions" for sessions in sizes)], rows)
+        show(["Median, ms", *(f"{size} sessions" for size in sizes)], rows)
         transcript(lab)
 
 
 if __name__ == "__main__":
-    main([int(size) for size in sys.argv[1:]] or [5000, 50_000])
+    main(sys.argv[1:] or ["5000", "50000"])

@@ -2,12 +2,12 @@ from playwright.sync_api import expect
 
 from tests.support.browser import button, row
 from tests.support.lab import SLEEPING
-from tests.support.tls import tls_proxy
+from tests.support.tls import nginx
 
 
-def test_behind_tls_a_person_signs_in_watches_and_commands(lab, new_deck, browser):
+def test_behind_the_manuals_nginx_a_person_signs_in_watches_and_commands(lab, new_deck, browser, tmp_path):
     deck = new_deck(lab)
-    with tls_proxy(deck.port) as public_url, browser.new_context(ignore_https_errors=True) as context:
+    with nginx(tmp_path, deck.port) as public_url, browser.new_context(ignore_https_errors=True) as context:
         deck.arguments.append(f"--public-url={public_url}/")
         assert deck.start().link.startswith(f"{public_url}/signin/")
         page = context.new_page()

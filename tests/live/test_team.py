@@ -51,6 +51,7 @@ def test_the_storage_tests_pass_on_postgresql(shared):
         "tests/rules/test_totals.py",
         "tests/rules/test_later_releases.py",
         "tests/rules/test_fuzz.py",
+        "tests/rules/test_ledger_rows.py",
         "-k",
         "not form and not markdown",
     ]

@@ -1,38 +1,41 @@
-"""A proxy that ends TLS, as a team's own would."""
+"""A real nginx that ends TLS, set up as the manual says."""
 
 import contextlib
-import select
+import os
+import re
+import shutil
 import socket
-import socketserver
-import ssl
-import threading
+import subprocess
 
 import trustme
 
+from sessions_app.demo.sandbox import free_port
+from tests.support.deck import ROOT
+from tests.support.waiting import until
+
+
+def _listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
 
 @contextlib.contextmanager
-def tls_proxy(port):
+def nginx(folder, upstream):
     """In front of this loopback port. Yields its own URL."""
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    trustme.CA().issue_cert("localhost").configure_cert(context)
-
-    class Relay(socketserver.BaseRequestHandler):
-        def handle(self):
-            with (
-                contextlib.suppress(OSError),
-                context.wrap_socket(self.request, server_side=True) as outer,
-                socket.create_connection(("127.0.0.1", port)) as inner,
-            ):
-                while True:
-                    for end in select.select([outer, inner], [], [])[0]:
-                        if not (data := end.recv(2**16)):
-                            return
-                        (inner if end is outer else outer).sendall(data)
-
-    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Relay) as server:
-        server.daemon_threads = True
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+    program, port = shutil.which("nginx", path=f"{os.environ['PATH']}:/usr/sbin"), free_port()
+    assert program, "nginx is not installed."
+    issued = trustme.CA().issue_cert("localhost")
+    issued.cert_chain_pems[0].write_to_path(folder / "fleet.example.com.pem")
+    issued.private_key_pem.write_to_path(folder / "fleet.example.com.key")
+    server = re.search(r"```nginx\n(.*?)```", (ROOT / "docs/teams.md").read_text(), re.DOTALL)[1]
+    for written, here in {"443": f"127.0.0.1:{port}", "8470": str(upstream), "/etc/ssl": str(folder)}.items():
+        server = re.sub(rf"(?<=[ :]){written}(?=[ ;/])", here, server)
+    spools = " ".join(f"{kind}_temp_path {kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+    config = f"daemon off; master_process off; pid pid; events {{}} http {{ access_log off; {spools} {server} }}"
+    (folder / "nginx.conf").write_text(config)
+    with subprocess.Popen([program, "-p", folder, "-c", "nginx.conf", "-e", "stderr"]) as process:
         try:
-            yield f"https://localhost:{server.server_address[1]}"
+            until(lambda: _listens(port))
+            yield f"https://localhost:{port}"
         finally:
-            server.shutdown()
+            process.terminate()
