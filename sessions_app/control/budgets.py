@@ -37,8 +37,11 @@ def caps_from(given: Mapping[str, Any], before: Caps) -> Caps:
     return validated(Caps, before.model_dump() | read)
 
 
-def warn_of_stop(after: list[Meter], what: str) -> None:
-    if meter := used_up(after):
+def check_room(after: list[Meter], what: str, *, warned: bool, resume: bool) -> None:
+    meter = used_up(after)
+    if meter and resume:
+        raise Refusal(f"That is not enough to go on: {meter} is used already.", 422)
+    if meter and not warned:
         raise WouldStop(f"{meter} is used already, so this cap will stop {what} at once.")
 
 
@@ -49,11 +52,7 @@ async def set_budget(
     session = await runner.session(session_id)
     before = (await reading(rules.budgets, [session.id])).get(session.id)
     caps = caps_from(given, before.limits if before else Caps())
-    after = await reading(rules.meters_now, session, caps)
-    if resume and (meter := used_up(after)):
-        raise Refusal(f"That is not enough to go on: {meter} is used already.", 422)
-    if not warned:
-        warn_of_stop(after, "the tree")
+    check_room(await reading(rules.meters_now, session, caps), "the tree", warned=warned, resume=resume)
     arguments = {"caps": caps.model_dump(exclude_none=True), "resume": resume}
     return await runner.submit(runner.draft("budget", actor, session, described(caps), key, **arguments))
 

@@ -34,8 +34,8 @@ async def change(
             value = await reading(_zone, value)
         merged[name] = merged[name] | value if isinstance(value, dict) and isinstance(merged.get(name), dict) else value
     after = validated(Preferences, merged)
-    if "daily_budget" in given and (resume or not warned):
-        budgets.warn_of_stop(await reading(rules.daily_meters, after), "every tree")
+    if "daily_budget" in given:
+        budgets.check_room(await reading(rules.daily_meters, after), "every tree", warned=warned, resume=resume)
     changes = {name: value for name, value in after.model_dump().items() if value != before.model_dump()[name]}
     said = "; ".join(f"{name.replace('_', ' ')}: {_described(name, before, after)}" for name in changes)
     return await runner.submit(runner.draft("settings", actor, runner.FLEET, said, key, changes=changes, resume=resume))
@@ -109,8 +109,10 @@ async def ignore(actor: Actor, finding_id: str, *, key: str = "") -> Command:
     finding = await reading(Finding.objects.filter(id=finding_id).first)
     if finding is None:
         raise Refusal("There is no such finding.", 404)
-    about = await reading(Session.objects.filter(id=finding.session_id).first) or runner.FLEET
-    return await runner.submit(runner.draft("ignore", actor, about, finding.headline, key, finding_id=finding.id))
+    about = await reading(Session.objects.filter(id=finding.session_id).first)
+    command = runner.draft("ignore", actor, about or runner.FLEET, finding.headline, key, finding_id=finding.id)
+    command.title = command.title if about else "a finding"
+    return await runner.submit(command)
 
 
 @runner.carries_out("ignore")

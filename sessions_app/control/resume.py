@@ -8,6 +8,7 @@ from sessions_app.control.actors import BUDGET, Actor
 from sessions_app.control.holds import LIFTED_BY_A_PERSON, holds
 from sessions_app.control.refusal import Refusal, clean_text
 from sessions_app.control.sending import send
+from sessions_app.fleet import stopping
 from sessions_app.fleet.trees import parent_in
 from sessions_app.fleet.wording import counted
 from sessions_app.mirror.servers import client_of
@@ -91,7 +92,7 @@ async def lifting(command: Command, session_ids: Collection[str]) -> AsyncIterat
 
 def _check_no_budget(standing: Iterable[Hold]) -> None:
     if hold := next((hold for hold in standing if hold.actor_kind == BUDGET), None):
-        raise Refusal(f"It is held by its budget: {hold.reason} Raise or remove the cap to continue it.")
+        raise Refusal(f"It is held by {hold.actor}: {hold.reason} Raise or remove the cap to continue it.")
 
 
 async def release(actor: Actor, session_id: str, *, key: str = "") -> Command:
@@ -120,6 +121,23 @@ async def resume_all(actor: Actor, stop_id: str, text: str = "", *, key: str = "
     command = runner.draft("continue_all", actor, first, clean_text(text, "instructions"), key, stop_id=stop_id)
     command.title, command.root_id = stop.title, stop.root_id
     return await runner.submit(command)
+
+
+async def resume_selected(actor: Actor, session_ids: Collection[str], *, key: str = "") -> Command:
+    """Each from the top, as Continue all does. Those that are running already are left alone."""
+    chosen = {row.id: row for row in await runner.sessions(session_ids) if not row.deleted}
+    resting = {row.id: row.path for row in chosen.values() if row.hold or not row.running}
+    if not resting:
+        raise Refusal("Choose at least one session that is not running.", 422)
+    targets = [chosen[top_id] for top_id in stopping.tops(resting)]
+    command = runner.draft("continue_selected", actor, targets[0], key=key, tops=[row.id for row in targets])
+    return await runner.submit(runner.widen(command, targets))
+
+
+@runner.carries_out("continue_selected")
+async def _resume_selected(command: Command) -> str:
+    _check_no_budget(hold for top_id in command.arguments["tops"] for hold in holds.on(top_id))
+    return await set_going(command, command.arguments["tops"])
 
 
 @runner.carries_out("continue_all")

@@ -1,5 +1,6 @@
 """Ranges of time in a viewer's zone, and the buckets that a chart splits them into."""
 
+import contextlib
 import datetime as dt
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
@@ -31,11 +32,20 @@ def midnight(moment: int, zone: ZoneInfo, days_on: int = 0) -> int:
 
 
 def period(name: str, typed_from: str, typed_to: str, *, now: int, first: int, zone: ZoneInfo) -> Period:
-    """A named range, or one between two typed dates or times. `first` is the earliest spend. Raises ValueError."""
+    """A named range, or one between two typed dates or times. `first` is the earliest spend. Raises ValueError.
+
+    With no dates, 22:00 to 7:00 is the latest night that has begun.
+    """
     tonight = midnight(now, zone, 1)
     if typed_from or typed_to:
-        start = _typed(typed_from, zone, 0) if typed_from else midnight(first, zone)
-        end = _typed(typed_to, zone, 1) if typed_to else tonight
+        from_time, to_time = _time_of_day(typed_from), _time_of_day(typed_to)
+        end = _typed(typed_to, zone, 1) if typed_to and to_time is None else tonight
+        if from_time is not None:
+            start = _last(from_time, min(now, end - 1), zone)
+        else:
+            start = _typed(typed_from, zone, 0) if typed_from else midnight(first, zone)
+        if to_time is not None:
+            end = _next(to_time, start, zone) if typed_from else _last(to_time, now, zone)
         if typed_from and typed_to and start >= end:
             raise ValueError("The range must begin before it ends.")
     else:
@@ -53,12 +63,34 @@ def period(name: str, typed_from: str, typed_to: str, *, now: int, first: int, z
     return Period(start - start % QUARTER, max(end + -end % QUARTER, start - start % QUARTER + QUARTER), zone)
 
 
+def _time_of_day(text: str) -> dt.time | None:
+    for form in ("%H:%M", "%I%p", "%I:%M%p"):
+        with contextlib.suppress(ValueError):
+            return dt.datetime.strptime("".join(text.split()), form).time()
+    return None
+
+
+def _around(time: dt.time, moment: int, zone: ZoneInfo) -> list[int]:
+    days = (local(moment, zone).date() + dt.timedelta(days_on) for days_on in (-1, 0, 1))
+    return [_milliseconds(dt.datetime.combine(day, time, zone)) for day in days]
+
+
+def _last(time: dt.time, before: int, zone: ZoneInfo) -> int:
+    return max(moment for moment in _around(time, before, zone) if moment <= before)
+
+
+def _next(time: dt.time, after: int, zone: ZoneInfo) -> int:
+    return min(moment for moment in _around(time, after, zone) if moment > after)
+
+
 def _typed(text: str, zone: ZoneInfo, days_on: int) -> int:
     """A date alone means the whole of that day."""
     try:
         moment = dt.datetime.fromisoformat(text.strip().upper())
     except ValueError:
-        raise ValueError(f"“{text[:40]}” is not a date. Write it like 2030-01-31, or 2030-01-31T09:00.") from None
+        raise ValueError(
+            f"“{text[:40]}” is not a date or a time. Write it like 22:00, 2030-01-31 or 2030-01-31 22:00."
+        ) from None
     if moment.year not in _YEARS:
         raise ValueError(f"The year must be from {_YEARS[0]} to {_YEARS[-1]}.")
     at = _milliseconds(moment if moment.tzinfo else moment.replace(tzinfo=zone))

@@ -108,8 +108,9 @@ class Capper:
     ) -> tuple[list[tuple[Session, list[Meter]]], list[Meter], list[tuple[Session, int]]]:
         self._any_tree_capped = Budget.objects.exists()
         lately = self._last_look - RECENT
-        alive = "NOT deleted AND (tree_working > 0 OR held OR tree_updated > %s)"
-        tops = table(Session).where(f"id IN (SELECT id FROM sessions_app_budget) AND {alive}", lately)
+        just_capped = "SELECT session_id FROM sessions_app_command WHERE created > %s AND kind = 'budget'"
+        alive = f"NOT deleted AND (tree_working > 0 OR held OR tree_updated > %s OR id IN ({just_capped}))"
+        tops = table(Session).where(f"id IN (SELECT id FROM sessions_app_budget) AND {alive}", lately, lately)
         budgets = rules.budgets([top.id for top in tops])
         trees, recounted = [], []
         for top in (top for top in tops if top.id in budgets):

@@ -145,6 +145,7 @@ def rate_limits(look: Look) -> Iterator[Symptom]:
             "status": last["status"],
             "message": one_line(last["message"], 200),
             "sessions": sessions,
+            "moved": all(on_step[step.id].switched for step in steps),
         }
         evidence["lineages"] = sorted({above for step in steps for above in lineage(on_step[step.id].path)})
         headline = f"{code(leaf)} {how} {counted(len(steps), 'session')}"

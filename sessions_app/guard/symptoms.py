@@ -34,6 +34,7 @@ class Working(NamedTuple):
     step_id: str
     started: int
     updated: int
+    switched: int
     now: Now | None
 
 

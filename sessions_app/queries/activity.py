@@ -16,6 +16,7 @@ KINDS = {
     "cancel_wrap_up": "Cancel wrap-up",
     "continue": "Continue",
     "continue_all": "Continue all",
+    "continue_selected": "Continue",
     "release": "Release",
     "lift": "Hold lifted",
     "steer": "Steer",

@@ -50,6 +50,7 @@ class Line(NamedTuple):
     key: str  # what to filter by; empty for the line that stands for all the others
     name: str
     tally: Tally
+    born: int = 0  # a tree's start, which tells it from others with its title
 
 
 def added(tallies: Iterable[Tally]) -> Tally:
@@ -71,10 +72,8 @@ def breakdowns(within: Scope, most: int) -> tuple[Tally, dict[str, list[Line]]]:
     roots = {root.id: root for root in table(Session).having("id", tallies["root_id"].keys())}
 
     def line(split: str, key: str, tally: Tally) -> Line:
-        if split == "tree":
-            return Line(
-                key, f"{roots[key]}{' (deleted)' if roots[key].deleted else ''}" if key in roots else key, tally
-            )
+        if split == "tree" and (root := roots.get(key)):
+            return Line(key, f"{root}{' (deleted)' if root.deleted else ''}", tally, root.created)
         return Line(key or NO_AGENT, project_of(key) if split == "project" else key or NO_AGENT, tally)
 
     found = {}

@@ -88,6 +88,7 @@ VERBS: dict[str, Callable[[Click], Awaitable[Command]]] = {
     "continue": lambda c: resume.resume(c.actor, c.target, c.text, key=c.key),
     "continue_via_parent": lambda c: resume.resume(c.actor, c.target, c.text, via_parent=True, key=c.key),
     "continue_all": lambda c: resume.resume_all(c.actor, c.target, key=c.key),
+    "continue_selected": lambda c: resume.resume_selected(c.actor, c.sessions, key=c.key),
     "release": lambda c: resume.release(c.actor, c.target, key=c.key),
     "steer": lambda c: steer.steer(c.actor, c.target, c.text, key=c.key),
     "redirect": lambda c: steer.redirect(c.actor, c.target, c.text, key=c.key),

@@ -7,9 +7,11 @@ from django.core.exceptions import BadRequest
 from django.http import HttpResponse
 from django.views.decorators.http import require_safe
 
+from sessions_app.control.actors import BUDGET
+from sessions_app.control.budgets import DAILY_BUDGET
 from sessions_app.control.shells import can_background
 from sessions_app.fleet.steps import attempts_of, mark_of
-from sessions_app.models import Command, Role, Shell
+from sessions_app.models import Command, Hold, Role, Shell
 from sessions_app.queries import activity, sessions
 from sessions_app.queries import steps as step_queries
 from sessions_app.web.access import Request
@@ -68,6 +70,9 @@ def composer(params: Params) -> Fragments:
     # Separate ids, so that a Steer that has just turned into a Continue counts as having moved.
     if session.running and not session.hold:
         return {"composer-steer": draw.steer(session, activity.when_read(session))}
+    if session.hold and session.hold["actor_kind"] == BUDGET:
+        tops = Hold.objects.filter(stop_id=session.hold["stop_id"], top=True).values_list("session_id", flat=True)
+        return {"composer-capped": draw.capped(None if session.hold["actor"] == DAILY_BUDGET.name else tops.first())}
     return {"composer-continue": draw.resume(session)}
 
 

@@ -11,12 +11,14 @@ from django.views.decorators.http import require_POST, require_safe
 from markupsafe import Markup
 
 from sessions_app.control import notifier, preferences, servers
+from sessions_app.control.actors import BUDGET
+from sessions_app.control.budgets import DAILY_BUDGET
 from sessions_app.control.refusal import Refusal
 from sessions_app.control.tool_link import config_lines
 from sessions_app.fleet import amounts
 from sessions_app.fleet.preferences import TOOL_NAMES, Thresholds
 from sessions_app.mirror.servers import flagged
-from sessions_app.models import Alert, AlertTarget, Command, Role, Token
+from sessions_app.models import Alert, AlertTarget, Command, Hold, Role, Token
 from sessions_app.queries import rules
 from sessions_app.tasks import writing
 from sessions_app.web import people
@@ -38,7 +40,13 @@ def settings_page(request: Request) -> HttpResponse:
     chosen = rules.preferences()
     shown = {"thresholds": Thresholds.model_fields, "tools": TOOL_NAMES, "config": config_lines("<an agent's token>")}
     where = {"machine_zone": rules.zone(chosen.model_copy(update={"zone": ""})).key, "public_url": settings.PUBLIC_URL}
-    return page(request, "settings", chosen=chosen, daily=rules.daily_meters(chosen), **shown, **where)
+    return page(request, "settings", chosen=chosen, **shown, **where)
+
+
+@region("rules", "spend", "commands", role=Role.ADMIN, pace=0.5, every=30)
+def daily_use(params: Params) -> Fragments:
+    held = Hold.objects.filter(top=True, actor_kind=BUDGET, actor=DAILY_BUDGET.name).count()
+    return {"daily-shown": macros("limits").daily(rules.daily_meters(rules.preferences()), held)}
 
 
 @region("servers", role=Role.ADMIN)

@@ -166,6 +166,7 @@
     const form = target.form;
     if (!form) return;
     form.removeAttribute("data-local-sent");
+    for (const refusal of form.querySelectorAll("output > .refusal")) refusal.toggleAttribute("data-local-outdated", true);
     if (target.matches("textarea")) sessionStorage.setItem(draftKey(target), target.value);
     if (target.name.endsWith("-other") && target.value.trim()) {
       for (const radio of target.closest("fieldset").querySelectorAll("[type=radio]")) radio.checked = false;

@@ -1,6 +1,7 @@
 // A control's key is its data-key. The row or card that has the focus is asked first, and then the page.
 (() => {
-  const ITEM = ".row[id], .card, .entry";
+  const ITEM = ".row[id], .model[id], .card, .entry";
+  const ROW_DIALOGS = new Map([["m", "switch?selected"], ["$", "budget?session"], ["p", "policy?session"]]);
   const usable = (element) => element.checkVisibility() && !element.closest("[data-local-moved]");
   let prefix = "";
 
@@ -32,16 +33,26 @@
     const ofPage = [...document.querySelectorAll(wanted)].filter((one) => !one.closest(ITEM) && !(elsewhere && one.closest(".inspector, .talk")));
     const ofSelection = item?.matches(".card") ? [] : document.querySelectorAll(`.selection ${wanted}`);
     const control = [...ofSelection, ...(item?.querySelectorAll(wanted) ?? []), ...ofPage].find(usable);
-    if (!control && key === "m" && item?.dataset.session && document.body.dataset.role !== "viewer") {
-      return htmx.ajax("GET", `/dialogs/switch?selected=${item.dataset.session}`, "#dialog");
+    if (!control && ROW_DIALOGS.has(key) && item?.dataset.session && document.body.dataset.role !== "viewer") {
+      return htmx.ajax("GET", `/dialogs/${ROW_DIALOGS.get(key)}=${item.dataset.session}`, "#dialog");
     }
     if (control?.matches("textarea, [type=search]")) control.focus();
     else control?.click();
     return control;
   }
 
+  function closeChoices(except) {
+    for (const choice of document.querySelectorAll(".choice[open]")) {
+      if (choice === except) continue;
+      if (choice.matches(":focus-within")) choice.querySelector("summary").focus();
+      choice.open = false;
+    }
+  }
+  document.addEventListener("click", ({ target }) => closeChoices(target.closest(".choice")));
+
   function typed(event) {
     const field = event.target;
+    if (event.key === "Escape" && field.closest(".choice")) return closeChoices();
     if (event.key === "Escape" && !field.closest("dialog")) (field.closest(ITEM) ?? document.body).focus(), field.blur();
     if (event.key !== "Enter" || event.isComposing) return;
     // In a reason, Enter would press the form's first button, which may be Stop or Allow.
@@ -50,9 +61,9 @@
       event.preventDefault();
       const button = primaryOf(field);
       // A steer that was being typed when its session was stopped must not lift the hold.
-      if (!field.value || (field.begunFor ?? button?.value) === button?.value) return button?.click();
+      if (!button || !field.value || (field.begunFor ?? button.value) === button.value) return button?.click();
       const warning = Object.assign(document.createElement("p"), { className: "refusal", role: "alert" });
-      warning.textContent = `This session changed while you typed, so that would now be a ${button?.textContent}. Press the button if you mean it.`;
+      warning.textContent = `This session changed while you typed, so that would now be a ${button.textContent}. Press the button if you mean it.`;
       field.form.querySelector("output").replaceChildren(warning);
     }
   }
@@ -64,12 +75,13 @@
     const { key, target } = event;
     const isTyping = target.matches("textarea, select, input:not([type=radio], [type=checkbox])");
     if (isTyping || (key === "Enter" && (event.ctrlKey || event.metaKey))) return typed(event);
+    if (key === "Escape") closeChoices();
     if (key === "Enter" && target.name === "selected") return event.preventDefault();
     if (event.ctrlKey || event.metaKey || event.altKey || document.querySelector("dialog[open]")) return;
     if (key === "Shift" || (key === "Enter" && !target.matches(ITEM))) return;
     const chord = prefix + key;
     prefix = chord === "g" ? "g" : "";
-    if (chord === "j" || chord === "k") step(".row[id], .entry", chord === "j" ? 1 : -1);
+    if (chord === "j" || chord === "k") step(".row[id], .model[id], .entry", chord === "j" ? 1 : -1);
     else if (chord === "a") step("[data-ask], [data-finding]", 1);
     else if (chord === "[" || chord === "]") document.querySelector(".tabs [aria-current]")?.[chord === "[" ? "previousElementSibling" : "nextElementSibling"]?.click();
     else if (chord === "?") document.getElementById("keys").showModal();

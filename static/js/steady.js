@@ -88,7 +88,10 @@
 
   function remove(item) {
     leaving.delete(item);
-    if (item.matches(":focus-within")) (item.nextElementSibling ?? item.previousElementSibling)?.focus({ preventScroll: true });
+    if (item.matches(":focus-within")) {
+      const about = item.dataset.about && document.getElementById(`row-${item.dataset.about}`);
+      (about || (item.nextElementSibling ?? item.previousElementSibling))?.focus({ preventScroll: true });
+    }
     item.remove();
   }
 

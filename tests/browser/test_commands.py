@@ -104,7 +104,7 @@ def test_a_held_child_says_why_counts_its_wakes_and_offers_its_parent(lab, deck,
     expect(page.locator(".hold")).to_contain_text("Held by owner")
     expect(activity.locator("[data-command]")).to_contain_text(["1 stopped."])
     expect(page.locator(".composer")).to_contain_text("its result will not reach its parent")
-    expect(button(page, "Ask its parent to")).to_be_visible()
+    expect(button(page, "Continue via parent")).to_be_visible()
     hold = deck.session(session)["hold"]
     assert hold["expires"] - hold["placed"] == 90 * 60_000
     lab.wake(session)

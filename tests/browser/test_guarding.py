@@ -17,9 +17,60 @@ def test_a_loop_joins_what_needs_you_and_is_stopped_from_its_card(lab, deck, tab
     )
     expect(row(page, session)).to_contain_text("Looping")
     expect(page).to_have_title("(1) Fleet · fleetdeck")
-    button(finding, "Stop").click()
+    page.keyboard.type("as")
     expect(row(page, session)).to_have_attribute("data-state", "held")
     expect(page).to_have_title("Fleet · fleetdeck")
+    expect(row(page, session)).to_be_focused()
+    page.keyboard.press("$")
+    expect(page.get_by_role("dialog")).to_contain_text("For Looper and all below it")
+
+
+def test_the_daily_budget_is_raised_by_enter_on_its_card_and_from_a_held_session(lab, new_deck, tab):
+    deck = new_deck(lab).start()
+    session = lab.run({"Spender": [calling(shell("true")), SLEEPING, SLEEPING, SLEEPING]})
+    until(lambda: deck.session(session).get("cost"))
+
+    def trip():
+        deck.put("/settings", {"daily_budget": {"usd": 0.001}})
+        becomes(
+            lambda: [command["status"] for command in deck.items("/activity", kind="stop")][:1] + deck.states(session),
+            ["done", "held"],
+        )
+
+    trip()
+    page = tab(deck)
+    expect(row(page, session)).to_contain_text("Held · by the daily budget")
+    cap = page.locator("[data-kind=over_budget]").get_by_label("The new cap")
+    cap.fill("0.002")
+    cap.press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text("That is not enough to go on")
+    cap.fill("$50")
+    cap.press("Enter")
+    deck.reaches(session, "running")
+
+    trip()
+    page.goto(f"/sessions/{session}")
+    page.get_by_role("link", name="Raise the daily budget").click()
+    daily = page.get_by_role("form", name="The whole fleet, each day")
+    daily.get_by_label("Dollars").fill("60")
+    button(daily, "Raise and continue").click()
+    expect(daily.locator("[data-meter]")).to_contain_text("of $60.00 today")
+    deck.reaches(session, "running")
+
+
+def test_a_selection_of_stopped_trees_is_continued_at_once(lab, deck, tab):
+    *stopped, running = [lab.run({title: [SLEEPING, SLEEPING]}) for title in ("One", "Two", "Three")]
+    until(lambda: all(deck.session(session).get("now") for session in (*stopped, running)))
+    for session in stopped:
+        deck.post(f"/sessions/{session}/stop")
+    deck.post(f"/sessions/{stopped[0]}/release")
+    page = tab(deck)
+    for session in (*stopped, running):
+        row(page, session).get_by_label("Select").check()
+    button(page, "Continue selected").click()
+    expect(page.locator("#notices")).to_contain_text("2 trees continued.")
+    becomes(lambda: deck.states(*stopped), ["running"] * 2)
+    assert lab.inbox(running) == []
 
 
 def test_a_cap_below_the_spend_says_so_first_and_raise_and_continue_undoes_it(lab, deck, tab):

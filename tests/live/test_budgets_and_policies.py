@@ -4,6 +4,7 @@ import pytest
 
 from sessions_app.control import notices
 from sessions_app.demo.model import Reply, question, shell
+from tests.support import history
 from tests.support.lab import ASKING, SLEEPING, STREAMING, calling, child
 from tests.support.waiting import becomes, until
 
@@ -145,6 +146,15 @@ def test_the_daily_budget_stops_every_tree_until_the_midnight_of_settings(lab, d
 
     deck.put("/settings", {"daily_budget": {"usd": 5}}, resume=True)
     becomes(lab.active, {*roots, newcomer})
+
+
+def test_a_cap_below_the_spend_holds_a_tree_that_ended_long_ago(lab, deck):
+    at = 1_780_000_000_000
+    old = history.imported(lab, "Past", history.steps(3, at), at=at)
+    restart(deck)
+    becomes(lambda: deck.session(old).get("cost"), 0.03)
+    deck.put(f"/sessions/{old}/budget", {"usd": 0.01})
+    deck.reaches(old, "held")
 
 
 def test_a_cap_says_what_it_cannot_do_and_refuses_what_it_cannot_read(lab, deck):

@@ -130,6 +130,7 @@ def test_one_long_wait_for_a_retry_is_a_rate_limit(lab, deck):
     deck.impatient(silent_seconds=1, failed_attempts=100)
     lab.run({"Limited": lambda request: Reply("Slow down", status=429)})
     assert deck.finding("rate_limited")["headline"] == "`lab/big` is rate limiting 1 session"
+    assert "Move these sessions" in deck.page("/inbox").text
 
 
 def test_a_tree_that_goes_too_deep_or_grows_too_fast_fans_out(lab, deck):

@@ -1,5 +1,6 @@
 """The pure rules."""
 
+import datetime as dt
 import itertools
 from collections import namedtuple
 from zoneinfo import ZoneInfo
@@ -108,6 +109,24 @@ def test_a_day_is_the_viewers_own_even_when_the_clocks_change():
     ):
         with pytest.raises(ValueError, match=cause):
             periods.period("", typed, "2027-03-28", now=0, first=0, zone=zone)
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        (("22:00", "7:00"), ("03-27 22:00", "03-28 07:00")),
+        ((" 10 PM", "7:30am"), ("03-27 22:00", "03-28 07:30")),
+        (("08:00", ""), ("03-28 08:00", "03-29 00:00")),
+        (("2027-03-01 22:00", "07:00"), ("03-01 22:00", "03-02 07:00")),
+        (("22:00", "2027-03-02 07:00"), ("03-01 22:00", "03-02 07:00")),
+        (("", "10:00"), ("03-01 00:00", "03-27 10:00")),
+    ],
+)
+def test_a_time_with_no_date_is_the_one_that_a_person_means_next_morning(typed, meant):
+    zone = ZoneInfo("Europe/Berlin")
+    first, now = (round(dt.datetime(2027, 3, day, 9, tzinfo=zone).timestamp() * 1000) for day in (1, 28))
+    found = periods.period("", *typed, now=now, first=first, zone=zone)
+    assert tuple(f"{periods.local(edge, zone):%m-%d %H:%M}" for edge in found[:2]) == meant
 
 
 @given(
