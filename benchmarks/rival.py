@@ -144,7 +144,7 @@ def chunks_a_second(lab, seconds=2):
         ) as events,
     ):
         for line in itertools.takewhile(lambda _: time.monotonic() < end, events.iter_lines()):
-            count += '"session.text.delta"' in line
+            count += line.count("word ") if '"session.text.delta"' in line else 0  # OpenCode joins some into one event
     return count / seconds
 
 

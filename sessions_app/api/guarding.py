@@ -155,8 +155,8 @@ def get_away(request: HttpRequest, since: Annotated[int, Field(ge=0, lt=10**14)]
     """What finished, failed, waited and was spent since a moment."""
     found = findings.while_away(since)
     return {
-        "finished": [root.id for root in found.finished],
-        "failed": [root.id for root in found.failed],
+        "finished": found.finished,
+        "failed": found.failed,
         "asks": found.asks,
         "still_waiting": found.still_waiting,
         "longest_wait_ms": found.longest_wait,

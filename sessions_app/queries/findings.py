@@ -1,6 +1,6 @@
 from dataclasses import dataclass
 
-from django.db.models import Q, QuerySet
+from django.db.models import BigIntegerField, Case, Count, F, Max, Q, QuerySet, When
 
 from sessions_app import clock
 from sessions_app.fleet.money import QUARTER, Tally
@@ -29,8 +29,8 @@ def apart_from_asks() -> QuerySet[Finding]:
 @dataclass
 class Absence:
     since: int
-    finished: list[Session]
-    failed: list[Session]
+    finished: list[str]  # roots, dearest first
+    failed: list[str]
     asks: int
     longest_wait: int
     still_waiting: int
@@ -45,16 +45,20 @@ class Absence:
 def while_away(since: int) -> Absence:
     now = clock.now()
     ended = Session.objects.filter(parent_id=None, tree_working=0, deleted=False, tree_updated__gte=since)
-    roots = list(ended.only("title", "state", "tree_cost", "tree_unpriced").order_by("-tree_cost"))
-    asks = list(Ask.objects.filter(Q(closed=0) | Q(closed__gte=since)).values_list("opened", "closed"))
+    roots = list(ended.order_by("-tree_cost").values_list("id", "state"))
+    asks = Ask.objects.filter(Q(closed=0) | Q(closed__gte=since)).aggregate(
+        all=Count("closed"),
+        open=Count("closed", filter=Q(closed=0)),
+        longest=Max(Case(When(closed=0, then=now), default="closed", output_field=BigIntegerField()) - F("opened")),
+    )
     acted = Command.objects.filter(created__gte=since).exclude(actor_kind="person").order_by("-created")
     return Absence(
         since=since,
-        finished=[root for root in roots if root.state == "done"],
-        failed=[root for root in roots if root.state in ("failed", "cut_off")],
-        asks=len(asks),
-        longest_wait=max(((closed or now) - opened for opened, closed in asks), default=0),
-        still_waiting=sum(not closed for _, closed in asks),
+        finished=[root for root, state in roots if state == "done"],
+        failed=[root for root, state in roots if state in ("failed", "cut_off")],
+        asks=asks["all"],
+        longest_wait=asks["longest"] or 0,
+        still_waiting=asks["open"],
         spent=spend.total((since - since % QUARTER, now - now % QUARTER + QUARTER), {}),
         acted=list(acted.only("kind", "actor", "title")[: LISTED + 1]),
         gaps=list(Finding.objects.filter(Q(cleared=0) | Q(cleared__gte=since), kind="unreachable", since__gte=since)),

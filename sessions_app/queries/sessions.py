@@ -12,6 +12,14 @@ from sessions_app.models.tables import rows_of, table
 
 WORKING = "working"  # as a filter: running in any way, or with a shell in the background
 SEARCH_WORDS = 10
+# Hops along the index from one directory to the next, where DISTINCT would read every session.
+_DIRECTORIES = """
+    WITH RECURSIVE place (name) AS (
+        SELECT MIN(directory) FROM sessions_app_session WHERE deleted = FALSE
+        UNION ALL
+        SELECT (SELECT MIN(directory) FROM sessions_app_session WHERE deleted = FALSE AND directory > name)
+        FROM place WHERE name IS NOT NULL)
+    SELECT name FROM place WHERE name IS NOT NULL"""
 
 
 def get(session_id: str) -> Session | None:
@@ -68,7 +76,7 @@ def on_model(name: str) -> list[Session]:
 
 def projects() -> dict[str, list[str]]:
     """The directories that sessions are in, by their last name."""
-    found = Session.objects.filter(deleted__in=[False]).values_list("directory", flat=True).distinct()
+    found = (directory for (directory,) in rows_of(_DIRECTORIES))
     by_name: dict[str, list[str]] = {}
     for directory in sorted(found, key=lambda directory: (project_of(directory).casefold(), directory)):
         by_name.setdefault(project_of(directory), []).append(directory)
@@ -94,7 +102,7 @@ class Filter:
 
     @functools.cached_property
     def directories(self) -> list[str]:
-        """The project's. Finding them scans every session, and a page asks once for each tree."""
+        """The project's. A page asks once for each tree."""
         return directories_named(self.project) if self.project else []
 
     def matches(self) -> QuerySet[Session]:
@@ -111,7 +119,8 @@ class Filter:
         return Session.objects.filter(*words, **where)
 
     def newest_first(self, skip: int, limit: int, **where: str) -> list[Session]:
-        ids = self.matches().filter(**where).order_by("-created", "-id").values_list("id", flat=True)[skip:][:limit]
+        among = self.matches() if self else Session.objects.filter(deleted=False)  # which walks the index by age
+        ids = among.filter(**where).order_by("-created", "-id").values_list("id", flat=True)[skip:][:limit]
         return sorted(table(Session).having("id", list(ids)), key=lambda row: (row.created, row.id), reverse=True)
 
 

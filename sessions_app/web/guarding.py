@@ -107,4 +107,5 @@ def alerts(params: Params) -> Fragments:
 @require_safe
 def away(request: HttpRequest) -> HttpResponse:
     absence = queries.while_away(number(picked(request.GET, "since"), "since", clock.now(), clock.now()))
-    return HttpResponse(macros("findings").away(absence, queries.LISTED, activity.KINDS) if absence else "")
+    titles = sessions.titles({*absence.finished[: queries.LISTED], *absence.failed[: queries.LISTED]})
+    return HttpResponse(macros("findings").away(absence, titles, queries.LISTED, activity.KINDS) if absence else "")

@@ -55,7 +55,7 @@ class _Fleet:
 
 def _gauges() -> list[tuple[str, str, str, dict[Any, float]]]:
     def counted(rows: Any, by: str, keys: Any) -> dict[Any, float]:
-        return dict.fromkeys(keys, 0) | dict(rows.values_list(by).annotate(Count("pk")))
+        return dict.fromkeys(keys, 0) | dict(rows.values_list(by).annotate(Count(by)))
 
     servers, asks = followed(), Ask.objects.filter(closed=0)
     oldest = asks.order_by("opened").values_list("opened", flat=True).first() or clock.now()
