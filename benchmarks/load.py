@@ -14,6 +14,7 @@ import time
 
 import psutil
 from websockets.asyncio.client import connect
+from websockets.exceptions import ConnectionClosedOK
 
 from benchmarks.stand_in import STEP_COST, StandIn, working
 from benchmarks.support import core_share, megabytes, milliseconds, opencode, painted, running, scratch, show
@@ -143,7 +144,8 @@ async def _delays(server, deck, count, questions):
             for form_id, at in asked.items():
                 if f"ask-{form_id}" in text:
                     delays.setdefault((socket, form_id), (time.perf_counter() - at) * 1000)
-            await socket.send(json.dumps({"got": json.loads(text).get("n")}))
+            with contextlib.suppress(ConnectionClosedOK):
+                await socket.send(json.dumps({"got": json.loads(text).get("n")}))
 
     sockets = [await connect(f"ws://127.0.0.1:{deck.port}/ws", **options) for _ in range(count)]
     readers = asyncio.gather(*map(read, sockets))

@@ -49,9 +49,13 @@
     item.settling = setTimeout(() => item.removeAttribute("data-local-moved"), SETTLE_MS);
   }
 
+  let lists; // kept, since finding them walks every row
+  document.addEventListener("fleetdeck:changed", () => (lists = null));
+
   function onScreen() {
     const tops = new Map();
-    for (const list of document.querySelectorAll("main [data-region]:not([data-grows]), .composer, .controls")) {
+    lists ??= document.querySelectorAll("main [data-region]:not([data-grows]), .composer, .controls");
+    for (const list of lists) {
       for (const item of list.dataset.region ? visibleChildren(list) : [list]) {
         const { top, bottom } = item.getBoundingClientRect();
         if (bottom > Math.max(top, 0) && top < innerHeight) tops.set(item, top);
