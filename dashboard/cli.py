@@ -12,6 +12,7 @@ from typing import NoReturn
 
 from dashboard import folders, serve, storage
 from dashboard.folders import Problem
+from dashboard.options import option
 from sessions_app.opencode.discovery import clean_url, typed_address
 
 DEFAULT_PORT = 8470
@@ -86,17 +87,13 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(130)
 
 
-def _option(name: str, default: str = "") -> str:
-    return os.environ.get(f"FLEETDECK_{name}", "").strip() or default
-
-
 def _check_options(*, serving: bool) -> None:
     try:
-        for url in _option("SERVER").split():
+        for url in option("SERVER").split():
             typed_address(url)
     except ValueError as error:
         raise Problem(f"--server: {error}.") from None
-    if public := _option("PUBLIC_URL"):
+    if public := option("PUBLIC_URL"):
         try:
             os.environ["FLEETDECK_PUBLIC_URL"] = public = clean_url(public if "://" in public else f"https://{public}")
         except ValueError as error:
@@ -104,18 +101,18 @@ def _check_options(*, serving: bool) -> None:
         if public.count("/") > 2:
             raise Problem("--public-url cannot have a path: fleetdeck needs a host name, or a port, of its own.")
     if not storage.is_shared():
-        if _option("REDIS_URL"):
+        if option("REDIS_URL"):
             raise Problem("FLEETDECK_REDIS_URL goes with FLEETDECK_DATABASE_URL; on SQLite there is only one process.")
-    elif not _option("DATABASE_URL").startswith(("postgresql://", "postgres://")):
+    elif not option("DATABASE_URL").startswith(("postgresql://", "postgres://")):
         raise Problem("FLEETDECK_DATABASE_URL must begin with postgresql://.")
-    elif serving and not _option("REDIS_URL").startswith(("redis://", "rediss://", "unix://")):
+    elif serving and not option("REDIS_URL").startswith(("redis://", "rediss://", "unix://")):
         raise Problem("FLEETDECK_DATABASE_URL needs FLEETDECK_REDIS_URL too, like redis://localhost:6379.")
     elif not (find_spec("psycopg") and find_spec("channels_redis")):
         raise Problem("PostgreSQL and Redis need the extras: pip install '.[psycopg,channels-redis]' in the checkout.")
 
 
 def _port() -> int:
-    port = _option("PORT", str(DEFAULT_PORT))
+    port = option("PORT", str(DEFAULT_PORT))
     if not port.isdecimal() or int(port) > 65535:
         raise Problem(f"--port: {port!r} is not a number from 0 to 65535.")
     return int(port)
@@ -124,9 +121,9 @@ def _port() -> int:
 def _serve(prepare: Callable[[str], Callable[[], None]] | None = None) -> None:
     """`prepare` is given the URL before Django is set up, and returns what to do once it is."""
     port = _port()
-    with storage.claimed(folders.data_dir()), serve.listen(_option("HOST", "127.0.0.1"), port) as listener:
+    with storage.claimed(folders.data_dir()), serve.listen(option("HOST", "127.0.0.1"), port) as listener:
         url = serve.url_of(*listener.getsockname()[:2])
-        storage.note_url(_option("PUBLIC_URL") or url)
+        storage.note_url(option("PUBLIC_URL") or url)
         begin = prepare(url) if prepare else None
         storage.open_database()
         _follow_notify_flags()
@@ -148,15 +145,15 @@ def _follow_notify_flags() -> None:
     from sessions_app.control.refusal import Refusal
 
     try:
-        asyncio.run(follow_flags(_option("NOTIFY").split()))
+        asyncio.run(follow_flags(option("NOTIFY").split()))
     except Refusal as refusal:
         raise Problem(f"--notify: {refusal}") from None
 
 
 def _open_for_links() -> None:
     """A link leads to where fleetdeck last listened, unless the options say otherwise."""
-    if _option("HOST") or _option("PORT"):
-        os.environ.setdefault("FLEETDECK_PUBLIC_URL", serve.url_of(_option("HOST", "127.0.0.1"), _port()))
+    if option("HOST") or option("PORT"):
+        os.environ.setdefault("FLEETDECK_PUBLIC_URL", serve.url_of(option("HOST", "127.0.0.1"), _port()))
     storage.open_database()
 
 
@@ -194,17 +191,17 @@ def _backup() -> None:
     if not storage.is_shared() and not (folders.data_dir() / "fleetdeck.sqlite3").exists():
         raise Problem(f"there is no database in {folders.data_dir()}. Check --data-dir.")
     storage.set_up_django()
-    storage.back_up(Path(_option("FILE")).expanduser())
+    storage.back_up(Path(option("FILE")).expanduser())
 
 
 def _token() -> None:
-    role = _option("ROLE", "operator").casefold()
+    role = option("ROLE", "operator").casefold()
     if role not in ROLES:
         raise Problem(f"--role: {role!r} is not one of {', '.join(ROLES)}.")
     storage.open_database()
     from sessions_app.models import Token
 
-    print(Token.issue(role=role, name=_option("NAME", f"{role} token")[:100])[1])
+    print(Token.issue(role=role, name=option("NAME", f"{role} token")[:100])[1])
 
 
 _COMMANDS: dict[str | None, Callable[[], None]] = {

@@ -16,8 +16,9 @@ from redis.exceptions import RedisError
 
 from sessions_app.hub import hub
 from sessions_app.mirror import drafts
+from sessions_app.mirror.health import saving
 from sessions_app.opencode import facts
-from sessions_app.tasks import first_to_end
+from sessions_app.tasks import first_to_end, set_within
 
 logger = logging.getLogger(__name__)
 LEADER_LOCK = 0x666C6565_74646B01
@@ -36,6 +37,7 @@ async def take_turns(lead: Callable[[], Coroutine[Any, Any, None]]) -> None:
                 settings.DATABASE_URL, autocommit=True, connect_timeout=3
             ) as held:
                 await held.execute(f"SET idle_session_timeout = '{LEASE_SECONDS}s'")
+                saving.worked()  # if another leads from now on, no write of this process would say so
                 while not await _answer(held, f"SELECT pg_try_advisory_lock({LEADER_LOCK})"):  # noqa: ASYNC110
                     await asyncio.sleep(TRY_SECONDS)
                 logger.warning("This process now follows the servers.")
@@ -99,8 +101,7 @@ class _Relay:
             message = {"from": self._name, "number": self._number, "topics": list(self._topics), "texts": self._texts}
             self._topics, self._texts = set(), []
             await asyncio.wait_for(layer.group_send(GROUP, message), 3 * BEAT_SECONDS)
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._pending.wait(), BEAT_SECONDS)
+            await set_within(BEAT_SECONDS, self._pending)
 
     async def _receive(self, layer: Any, channel: str) -> None:
         while True:

@@ -1,30 +1,25 @@
 """All of it comes from `FLEETDECK_…` variables, which the `fleetdeck` command sets from its flags."""
 
-import os
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 from dashboard import folders, storage
+from dashboard.options import option
 
 DATA_DIR = folders.data_dir()
 SECRET_KEY = folders.prepare(DATA_DIR)
 DEBUG = False
 
-
-def _option(name: str) -> str:
-    return os.environ.get(f"FLEETDECK_{name}", "").strip()
-
-
-HOST = _option("HOST") or "127.0.0.1"
-SERVERS = _option("SERVER").split()
-NOTIFY = _option("NOTIFY").split()
-LEDGER = Path(_option("LEDGER")).expanduser() if _option("LEDGER") else None
-DATABASE_URL, REDIS_URL = _option("DATABASE_URL"), _option("REDIS_URL")
+HOST = option("HOST") or "127.0.0.1"
+SERVERS = option("SERVER").split()
+NOTIFY = option("NOTIFY").split()
+LEDGER = Path(option("LEDGER")).expanduser() if option("LEDGER") else None
+DATABASE_URL, REDIS_URL = option("DATABASE_URL"), option("REDIS_URL")
 SHARED = bool(DATABASE_URL)  # several processes may serve one fleet
 
-BEHIND_PROXY = bool(_option("PUBLIC_URL"))
-PUBLIC_URL = _option("PUBLIC_URL") or storage.noted_url() or "http://127.0.0.1:8470"  # where links lead
+BEHIND_PROXY = bool(option("PUBLIC_URL"))
+PUBLIC_URL = option("PUBLIC_URL") or storage.noted_url() or "http://127.0.0.1:8470"  # where links lead
 CSRF_TRUSTED_ORIGINS = [PUBLIC_URL] if BEHIND_PROXY else []
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = PUBLIC_URL.startswith("https:")
 _NAMES = ["localhost", "127.0.0.1", "::1", HOST, urlsplit(PUBLIC_URL).hostname or ""]

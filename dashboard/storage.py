@@ -16,12 +16,13 @@ import filelock
 
 from dashboard import folders
 from dashboard.folders import Problem
+from dashboard.options import option
 
 MIGRATION_LOCK = 0x666C6565_74646B02
 
 
 def is_shared() -> bool:
-    return bool(os.environ.get("FLEETDECK_DATABASE_URL", "").strip())
+    return bool(option("DATABASE_URL"))
 
 
 @contextlib.contextmanager

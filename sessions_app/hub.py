@@ -9,6 +9,8 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import TypeVar
 
+from sessions_app.tasks import set_within
+
 Listener = Callable[[], object]
 Found = TypeVar("Found")
 RECHECK_SECONDS = 1  # a message between processes can be lost
@@ -48,8 +50,7 @@ class Hub:
         changed = asyncio.Event()
         with self.subscribed(topics, changed.set):
             while not (found := await look()):
-                with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(changed.wait(), RECHECK_SECONDS)
+                await set_within(RECHECK_SECONDS, changed)
                 changed.clear()
         return found
 

@@ -1,6 +1,7 @@
 """Work that outlives the request that began it, and the threads on which it reaches the database."""
 
 import asyncio
+import contextlib
 import contextvars
 import logging
 import time
@@ -49,6 +50,13 @@ async def first_to_end(*works: Coroutine[Any, Any, object]) -> None:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def set_within(seconds: float | None, event: asyncio.Event) -> bool:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+    return event.is_set()
 
 
 async def each(work: Callable[[Item], Awaitable[Result]], items: Iterable[Item]) -> list[Result]:

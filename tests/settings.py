@@ -19,3 +19,5 @@ from dashboard.settings import *  # noqa: E402, F403
 ALLOWED_HOSTS = ["testserver"]
 STORAGES = {"staticfiles": {"BACKEND": "django.contrib.staticfiles.storage.StaticFilesStorage"}}
 STATIC_ROOT.mkdir()  # noqa: F405
+if not SHARED:  # noqa: F405
+    DATABASES["default"]["TEST"] = {"NAME": DATA_DIR / "test.sqlite3"}  # noqa: F405  (in memory, it would lock differently)

@@ -22,7 +22,7 @@ from sessions_app.models import Budget, Session, Setting
 from sessions_app.models.tables import table
 from sessions_app.opencode import facts
 from sessions_app.queries import rules, sessions
-from sessions_app.tasks import Lane, writing
+from sessions_app.tasks import Lane, set_within, writing
 
 LOOK_SECONDS = 2
 RECOUNT_SECONDS = 10
@@ -65,9 +65,7 @@ class Capper:
         self._wake.set()
 
     async def wait(self) -> None:
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(max(min(self._next_look - time.monotonic(), LOOK_SECONDS), 0.05)):
-                await self._wake.wait()
+        await set_within(max(min(self._next_look - time.monotonic(), LOOK_SECONDS), 0.05), self._wake)
         self._wake.clear()
 
     async def look(self) -> None:

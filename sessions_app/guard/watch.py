@@ -1,7 +1,6 @@
 """The guard's rounds."""
 
 import asyncio
-import contextlib
 import logging
 import time
 from collections.abc import Awaitable, Callable, Iterable
@@ -20,7 +19,7 @@ from sessions_app.models import Alert, Finding, Server
 from sessions_app.models.tables import table
 from sessions_app.opencode import facts
 from sessions_app.queries import asks, rules
-from sessions_app.tasks import Lane, first_to_end, writing
+from sessions_app.tasks import Lane, first_to_end, set_within, writing
 
 logger = logging.getLogger(__name__)
 ROUND_SECONDS, IDLE_ROUND_SECONDS = 1, 5
@@ -106,8 +105,7 @@ class Guard:
 
         await asyncio.sleep(min(max(ROUND_SECONDS, (time.process_time() - began) / BUSY_SHARE), 3))
         if not look.working and not look.asks:
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._stirred.wait(), min(IDLE_ROUND_SECONDS, look.limits.cut_off_seconds))
+            await set_within(min(IDLE_ROUND_SECONDS, look.limits.cut_off_seconds), self._stirred)
 
     def _diagnose(self, look: Look) -> tuple[list[Finding], list[Alert]]:
         symptoms = [symptom for detect in self._detectors for symptom in detect(look)]

@@ -1,7 +1,6 @@
 """The queue between a server's stream and the database."""
 
 import asyncio
-import contextlib
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 
 from django.db import OperationalError
@@ -11,7 +10,7 @@ from sessions_app.mirror.health import saving
 from sessions_app.mirror.store import UnknownSessions, store
 from sessions_app.opencode import facts
 from sessions_app.opencode.client import Client
-from sessions_app.tasks import each, writing
+from sessions_app.tasks import each, set_within, writing
 
 BATCH_SECONDS = 0.1
 BATCH_FACTS = 5_000
@@ -76,9 +75,7 @@ class Feed:
         try:
             while True:
                 await self._waiting.wait()
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(BATCH_SECONDS):
-                        await self._urgent.wait()
+                await set_within(BATCH_SECONDS, self._urgent)
                 taken, self._queue = self._queue, []
                 self._waiting.clear()
                 self._urgent.clear()

@@ -23,7 +23,7 @@ from sessions_app.opencode.client import Client
 from sessions_app.opencode.discovery import Address
 from sessions_app.opencode.errors import OpenCodeError, Unreachable, Unsupported, WrongPassword
 from sessions_app.opencode.events import UnreadableEvent, read_event
-from sessions_app.tasks import first_to_end, reading, writing
+from sessions_app.tasks import first_to_end, reading, set_within, writing
 
 logger = logging.getLogger(__name__)
 Listener = Callable[[facts.Fact], None]
@@ -161,8 +161,7 @@ class Follower:
             self._failures = 0
             while True:
                 for second in range(1, RECHECK_SECONDS + 1):
-                    with contextlib.suppress(TimeoutError):
-                        await asyncio.wait_for(self._recheck.wait(), 1)
+                    if await set_within(1, self._recheck):
                         break
                     if client.skipped != self.server.skipped:
                         await self._report(Server.Status.LIVE, skipped=client.skipped)

@@ -12,7 +12,7 @@ from sessions_app import clock
 from sessions_app.hub import hub
 from sessions_app.models import Alert, Ask, Command, Finding, Hold, InboxItem, LedgerRow, Session, Step
 from sessions_app.queries import rules, sessions
-from sessions_app.tasks import reading, writing
+from sessions_app.tasks import reading, set_within, writing
 
 LOOK_SECONDS = 3600
 ROWS_AT_ONCE = 500  # so that pruning never keeps an ask or a hold waiting
@@ -27,8 +27,7 @@ async def keep_pruning() -> None:
                 if days := (await reading(rules.preferences)).retention_days:
                     while not changed.is_set() and await writing(prune_some, clock.now() - days * clock.DAY):  # noqa: ASYNC110
                         await asyncio.sleep(0.05)
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(changed.wait(), LOOK_SECONDS)
+            await set_within(LOOK_SECONDS, changed)
 
 
 @transaction.atomic

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from django.db import transaction
+from django.db import connection, transaction
 
 from sessions_app import clock
 from sessions_app.mirror import updates
@@ -11,8 +11,11 @@ from sessions_app.mirror.books import keep_books
 from sessions_app.mirror.derive import derive
 from sessions_app.mirror.ledger_rows import keep_rows, match_rows
 from sessions_app.models import Server
-from sessions_app.models.tables import table
+from sessions_app.models.tables import rows_of, table
 from sessions_app.opencode import facts
+
+STORE_LOCK = 0x666C6565_74646B03
+FROZEN_SECONDS = 4  # after which PostgreSQL takes the lock from a process that has stopped in the middle
 
 
 class UnknownSessions(Exception):
@@ -25,6 +28,7 @@ class UnknownSessions(Exception):
 @transaction.atomic
 def store(server: int, told: Sequence[facts.Fact], missing: Collection[str] = ()) -> set[str]:
     """Apply the facts in one transaction, and return the topics that changed."""
+    _take_turn()
     attempted = keep_rows(told)
     batch = Batch(server, [*told, *(facts.StepFact(step.session_id, step.id) for step in attempted)], clock.now())
     if unknown := batch.unknown(told).difference(missing):
@@ -49,6 +53,16 @@ def store(server: int, told: Sequence[facts.Fact], missing: Collection[str] = ()
     for rows in (batch.steps.save(), batch.shells.save(), items):
         topics |= {f"session:{row.session_id}" for row in rows}
     return topics
+
+
+def _take_turn() -> None:
+    """Sums grow by what has changed since it was read, so two writers at once would count a step twice.
+
+    SQLite has one writer anyway. On PostgreSQL, a leader that froze and thawed may still be writing.
+    """
+    if connection.vendor == "postgresql":
+        patience = f"set_config('idle_in_transaction_session_timeout', '{FROZEN_SECONDS}s', true)"
+        rows_of(f"SELECT {patience}, pg_advisory_xact_lock({STORE_LOCK})")
 
 
 def _adopt(batch: Batch, told: Sequence[facts.Fact], followed: set[int]) -> None:

@@ -71,7 +71,8 @@ def _session_fact(batch: Batch, fact: facts.Fact, session: Session) -> None:
             _session_deleted(batch, session)
         case facts.UsageSeen():
             _raise_usage(session, fact.usage)
-        case facts.RunStarted() if not session.deleted:  # deleting its children can wake it on its way out
+        # Deleting its children can wake a session on its way out.
+        case facts.RunStarted() if not session.deleted and fact.at >= session.finished:
             session.running, session.server = True, batch.server
             session.started = max(session.started, fact.at)
         case facts.RunEnded():

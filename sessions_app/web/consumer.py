@@ -20,7 +20,7 @@ from pydantic import BaseModel, Field
 
 from sessions_app import clock
 from sessions_app.hub import hub
-from sessions_app.tasks import first_to_end, reading, spawn
+from sessions_app.tasks import first_to_end, reading, set_within, spawn
 from sessions_app.web import rooms
 from sessions_app.web.access import role_with
 from sessions_app.web.outlines import Outline, served_with
@@ -83,8 +83,7 @@ class Tab(AsyncWebsocketConsumer):  # type: ignore[misc]
         changed = asyncio.Event()
         with hub.subscribed(["access"], changed.set):
             while True:
-                with contextlib.suppress(TimeoutError):  # Django's own commands can change it too
-                    await asyncio.wait_for(changed.wait(), RECHECK_SECONDS)
+                await set_within(RECHECK_SECONDS, changed)  # Django's own commands can change it too
                 changed.clear()
                 with contextlib.suppress(DatabaseError):
                     if await reading(role_with, self._cookie) != self.role:
@@ -127,10 +126,7 @@ class Tab(AsyncWebsocketConsumer):  # type: ignore[misc]
     async def _push(self) -> None:
         await self.send(json.dumps({"now": clock.now()}))
         while True:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(HEARTBEAT_SECONDS):
-                    await self._wake.wait()
-            quiet = not self._wake.is_set()
+            quiet = not await set_within(HEARTBEAT_SECONDS, self._wake)
             self._wake.clear()
             if self._sent - self._applied >= UNAPPLIED_PUSHES:
                 continue

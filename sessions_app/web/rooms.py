@@ -1,7 +1,6 @@
 """Draws each watched region once, however many sockets show it."""
 
 import asyncio
-import contextlib
 import logging
 import time
 from collections.abc import Callable
@@ -12,7 +11,7 @@ from django.db import Error as DatabaseError
 from django.http import Http404
 
 from sessions_app.hub import hub
-from sessions_app.tasks import Lane, spawn
+from sessions_app.tasks import Lane, set_within, spawn
 from sessions_app.web.outlines import Fragments, Outline, difference, outline_of
 from sessions_app.web.regions import at_address
 
@@ -56,9 +55,7 @@ class Room:
             began = time.monotonic()
             await self._draw()
             rest = max(pace, (time.monotonic() - began) / BUSY_SHARE) if pace else (time.monotonic() - began) * 2
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(self._region.every):
-                    await self._changed.wait()
+            await set_within(self._region.every, self._changed)
             if (wait := max(began + min(rest, 2 + pace) - time.monotonic(), GIVE_WAY_SECONDS if pace else 0)) > 0:
                 await asyncio.sleep(wait)
 

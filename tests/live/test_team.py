@@ -137,6 +137,7 @@ def test_redis_and_postgresql_restarted(lab, pair, postgres, redis):
         postgres.start()
         pushed(socket, "While PostgreSQL was down", 30)
     becomes(lambda: sum(map(leads, pair)), 1)
+    becomes(lambda: [deck.http.get("/healthz").json()["status"] for deck in pair], ["ok", "ok"])
     work.survived_in(pair[1])
 
 

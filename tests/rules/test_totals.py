@@ -1,10 +1,14 @@
 """Whatever happens to the events, the kept sums equal what OpenCode reports."""
 
+import contextlib
 import random
+import threading
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from zoneinfo import ZoneInfo
 
 import pytest
+from django.db import connection
 
 from sessions_app.fleet.money import OUTSIDE
 from sessions_app.fleet.periods import Period
@@ -144,3 +148,31 @@ def test_every_total_is_right_under_duplicated_dropped_and_replayed_events(seed)
             message["id"] for message in sorted(inside, key=lambda m: -m["time"]["completed"])
         ]
     assert Step.objects.count() == len(messages)
+
+
+@pytest.mark.django_db(transaction=True)
+def test_two_processes_that_store_the_same_events_at_once_book_them_once():
+    """As a leader does that thaws after another has taken over."""
+    world, server = World(random.Random(1)), Server.objects.create(url="").id
+    told, together = events.facts_of(world.sent), threading.Barrier(2, timeout=30)
+
+    def follow(_):
+        with contextlib.closing(connection):
+            for start in range(0, len(told), 10):
+                together.wait()
+                store(server, told[start : start + 10])
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(follow, range(2)))
+    assert_the_books_balance()
+
+
+@pytest.mark.django_db
+def test_a_run_that_is_heard_of_after_its_end_does_not_start_again():
+    server = Server.objects.create(url="").id
+    started, ended = (
+        events.event(f"session.execution.{how}", at, sessionID="ses_1")
+        for how, at in (("started", START + 1), ("succeeded", START + 2))
+    )
+    store(server, events.facts_of([events.born("ses_1", START, None, "/a"), ended, started]))
+    assert not Session.objects.get().running
