@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 LEADER_LOCK = 0x666C6565_74646B01
 TRY_SECONDS = 0.5
 PING_SECONDS, PING_PATIENCE = 0.5, 2
-LEASE_SECONDS = 4  # PostgreSQL ends the session of a leader that has frozen, which by then has given up itself
+LEASE_SECONDS = 3  # PostgreSQL ends the session of a leader that has frozen, which by then has given up itself
 BEAT_SECONDS = 1
 GROUP = "fleetdeck"
 

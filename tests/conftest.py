@@ -40,7 +40,7 @@ def _shared_deck(_shared_lab, tmp_path_factory):
 @pytest.fixture
 def deck(_shared_deck, lab):
     """A fleetdeck that follows `lab`, and that the tests share."""
-    becomes(lambda: _shared_deck.items("/sessions"), [])
+    becomes(lambda: [_shared_deck.items(path) for path in ("/sessions", "/asks", "/findings")], [[], [], []])
     logged = len(_shared_deck.log)
     yield _shared_deck
     assert _shared_deck.log[logged:] == ""

@@ -8,7 +8,7 @@ from sessions_app.control.actors import BUDGET, Actor
 from sessions_app.control.holds import LIFTED_BY_A_PERSON, holds
 from sessions_app.control.refusal import Refusal, clean_text
 from sessions_app.control.sending import send
-from sessions_app.fleet import stopping
+from sessions_app.fleet.states import State
 from sessions_app.fleet.trees import parent_in
 from sessions_app.fleet.wording import counted
 from sessions_app.mirror.servers import client_of
@@ -18,6 +18,7 @@ from sessions_app.queries.activity import when_read
 from sessions_app.tasks import reading
 
 NOT_REACHING_PARENT = "Its result will not reach its parent."
+_ENDED_EARLY = (State.HELD, State.INTERRUPTED, State.CUT_OFF, State.FAILED)
 
 
 async def resume(actor: Actor, session_id: str, text: str = "", *, via_parent: bool = False, key: str = "") -> Command:
@@ -124,12 +125,16 @@ async def resume_all(actor: Actor, stop_id: str, text: str = "", *, key: str = "
 
 
 async def resume_selected(actor: Actor, session_ids: Collection[str], *, key: str = "") -> Command:
-    """Each from the top, as Continue all does. Those that are running already are left alone."""
-    chosen = {row.id: row for row in await runner.sessions(session_ids) if not row.deleted}
-    resting = {row.id: row.path for row in chosen.values() if row.hold or not row.running}
-    if not resting:
-        raise Refusal("Choose at least one session that is not running.", 422)
-    targets = [chosen[top_id] for top_id in stopping.tops(resting)]
+    """Those that are held, interrupted, cut off or failed. Under one that goes on, only another Stop's need a word."""
+    chosen = [row for row in await runner.sessions(session_ids) if row.state in _ENDED_EARLY and not row.deleted]
+    stops = {row.id: row.hold and row.hold["stop_id"] for row in chosen}
+    targets = [
+        row
+        for row in sorted(chosen, key=lambda row: row.depth)
+        if not any(above in stops and stops[row.id] in (None, stops[above]) for above in row.lineage[:-1])
+    ]
+    if not targets:
+        raise Refusal("None of those is held, interrupted, cut off or failed.", 422)
     command = runner.draft("continue_selected", actor, targets[0], key=key, tops=[row.id for row in targets])
     return await runner.submit(runner.widen(command, targets))
 

@@ -40,7 +40,7 @@ class Capper:
         self._wake = asyncio.Event()
         self._next_look = math.inf
         self._counts: dict[str, tuple[int, float]] = {}  # time worked, and until when that figure will do
-        self._last_look = 0
+        self._last_look = self._changes = 0
         self._any_tree_capped = self._look_coming = False
 
     def hear(self, fact: facts.Fact) -> None:
@@ -61,6 +61,7 @@ class Capper:
             self._wake.set()
 
     def rules_changed(self) -> None:
+        self._changes += 1
         self._counts.clear()
         self._wake.set()
 
@@ -75,16 +76,19 @@ class Capper:
         # What is heard while the figures are read is taken off the room that they show.
         self._room = heard = dict.fromkeys(("usd", "tokens", "subagents"), 0.0) if capping else {}
         self._next_look = math.inf
+        changes = self._changes
         chosen = await _counting(rules.preferences)
         if bool(chosen.default_budget) and await writing(_give_default, chosen):
             hub.publish("fleet")
         trees, daily, recounted = await _counting(self._measure, chosen)
         self._last_look = clock.now()
 
+        # A cap that was raised meanwhile must not bind once more. The next look comes at once.
         for top, found in trees:
-            await self._enforce(TREE_BUDGET, [top], found)
-        if used_up(daily):
-            await self._enforce(DAILY_BUDGET, await _counting(sessions.working_roots), daily, rules.day_of(chosen)[1])
+            if changes == self._changes:
+                await self._enforce(TREE_BUDGET, [top], found)
+        if used_up(daily) and (roots := await _counting(sessions.working_roots)) and changes == self._changes:
+            await self._enforce(DAILY_BUDGET, roots, daily, rules.day_of(chosen)[1])
         binding = [meter for _, found in trees if not used_up(found) for meter in found]
         binding += [*daily, *meters(chosen.default_budget, Used())]
         kinds = ("usd", "tokens", "subagents") if binding else ()

@@ -15,7 +15,7 @@ from sessions_app.models.tables import rows_of, table
 from sessions_app.opencode import facts
 
 STORE_LOCK = 0x666C6565_74646B03
-FROZEN_SECONDS = 4  # after which PostgreSQL takes the lock from a process that has stopped in the middle
+FROZEN_SECONDS = 3  # after which PostgreSQL takes the lock from a process that has stopped in the middle
 
 
 class UnknownSessions(Exception):

@@ -16,7 +16,7 @@ KINDS = {
     "cancel_wrap_up": "Cancel wrap-up",
     "continue": "Continue",
     "continue_all": "Continue all",
-    "continue_selected": "Continue",
+    "continue_selected": "Continue selected",
     "release": "Release",
     "lift": "Hold lifted",
     "steer": "Steer",

@@ -6,6 +6,7 @@
   const title = document.title;
   const icon = document.querySelector("link[rel=icon]");
   const plainIcon = icon.href;
+  const subscribed = new Set(); // ever, by this page
   let socket, retry, shown = new Map(), heard = Date.now(), failures = 0, applying = Promise.resolve();
 
   function send(message) {
@@ -23,9 +24,10 @@
     const kept = [...now.keys()].filter((address) => shown.get(address) === now.get(address));
     if (again === true || kept.length !== now.size || kept.length !== shown.size) {
       if (again !== true) send({ show: kept });
-      const served = Object.fromEntries([...now].map(([address, region]) => [address, region.dataset.served]));
-      // A ticket stands for the region as it came, so it holds only until the first push.
-      if (send({ show: [...now.keys()], served })) for (const region of now.values()) delete region.dataset.served;
+      // A ticket stands for the region as it came. It is no good after a push, and one to its address may be on its way.
+      const fresh = [...now].filter(([address]) => !subscribed.has(address));
+      const served = Object.fromEntries(fresh.map(([address, region]) => [address, region.dataset.served]));
+      if (send({ show: [...now.keys()], served })) for (const [address] of fresh) subscribed.add(address);
     }
     shown = now;
   }

@@ -13,7 +13,7 @@ from tests.support.waiting import becomes, until
 
 def test_the_totals_agree_with_opencode_and_drill_down_to_steps(lab, new_deck, tab):
     deck = new_deck(lab).start()
-    page = tab(deck, "/costs")
+    page = tab(deck, "/costs?range=24h")
     expect(page.get_by_text("Nothing was spent in this range")).to_be_visible()
     helpers = calling(child("Cheap", model="lab/small", agent="reviewer"), child("Free", model="lab/plan"))
     root = lab.run(

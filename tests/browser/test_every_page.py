@@ -76,12 +76,12 @@ def test_on_a_phone_rows_that_a_card_pushes_down_cannot_be_tapped_and_answering_
     until(lambda: len(lab.shell_processes()) == 8)
     page = tab(deck, **PHONE)
     box = button(row(page, sessions[1]), "Stop").bounding_box()
-    watch = """([x, y]) => { window.hit = new Promise((resolve) => document.addEventListener("fleetdeck:pushed", () => {
-        if (document.querySelector("[data-ask]")) resolve(document.elementFromPoint(x, y).closest("button")?.value ?? null);
-    })) }"""
+    watch = """([x, y]) => document.addEventListener("fleetdeck:pushed", () => {
+        if (document.querySelector("[data-ask]")) window.hit ??= document.elementFromPoint(x, y).closest("button")?.value ?? "no button";
+    })"""
     page.evaluate(watch, [box["x"] + 5, box["y"] + 5])
     form = card(page, lab.form(sessions[0], {"key": "a", "type": "boolean", "title": "Sure?"}))
-    assert page.evaluate("window.hit") is None
+    assert until(lambda: page.evaluate("window.hit")) == "no button"
     form.get_by_label("Yes").tap()
     button(form, "Answer").tap()
     expect(form).to_have_count(0)

@@ -3,6 +3,7 @@ import re
 from playwright.sync_api import expect
 
 from sessions_app.demo.model import Reply
+from sessions_app.web.consumer import UNAPPLIED_PUSHES
 from tests.support import history
 from tests.support.browser import button, card, row
 from tests.support.lab import ASKING, SLEEPING, calling, child
@@ -111,6 +112,42 @@ def test_the_socket_sends_only_what_has_changed_since_the_page_was_served(lab, d
     assert ("New title" in "".join(received), "Holds still" in "".join(received)) == (True, False)
 
 
+def test_a_late_push_does_not_leave_a_list_that_was_just_fetched_behind(lab, deck, tab):
+    session = lab.create("Draft 0")
+    deck.reaches(session, "idle")
+    page, late, sockets = tab(deck, "/inbox"), [], []
+
+    def delay_pushes(socket):
+        sockets.append((socket, server := socket.connect_to_server()))
+        server.on_message(late.append)
+
+    def rename(title):
+        lab.call("PATCH", f"/api/session/{session}", {"title": title})
+        becomes(lambda: deck.session(session)["title"], title)
+
+    page.route_web_socket("**/ws", delay_pushes)
+    page.goto("/?q=draft")
+    for number in range(1, 20):  # until the server holds back, as it does for a tab that is behind
+        if sum('"pushes"' in push for push in late) < UNAPPLIED_PUSHES:
+            rename(f"Draft {number}")
+            until(
+                lambda n=number: (
+                    page.evaluate("0")
+                    or f"Draft {n}" in "".join(late)
+                    or sum('"pushes"' in push for push in late) == UNAPPLIED_PUSHES
+                )
+            )
+    rename("Final draft")
+    page.get_by_label("Search sessions").press("Enter")
+    expect(titles(page)).to_have_text(["Final draft"])
+    ((socket, server),) = sockets
+    server.on_message(socket.send)
+    for push in late:
+        socket.send(push)
+    lab.create("Last draft")
+    expect(titles(page)).to_have_text(["Last draft", "Final draft"])
+
+
 def test_rows_far_out_of_sight_follow_a_large_push_and_stay_selected(lab, new_deck, tab):
     root = history.imported(lab, "Root", at=1_780_000_000_000)
     made = [history.imported(lab, f"Part {n}", parent=root, at=1_780_000_000_001 + n) for n in range(160)]
@@ -133,13 +170,13 @@ def test_a_click_does_not_land_on_a_row_that_has_just_slid_into_place(lab, deck,
     first = lab.run({"First": [SLEEPING]})
     page = tab(deck, has_touch=True)
     box = button(row(page, first), "Stop").bounding_box()
-    watch = """([x, y]) => { window.hit = new Promise((resolve) => document.addEventListener("fleetdeck:pushed", () => {
+    watch = """([x, y]) => document.addEventListener("fleetdeck:pushed", () => {
         const under = document.elementFromPoint(x, y);
-        if (under.closest("[data-session]").textContent.includes("Second")) resolve(under.tagName);
-    })) }"""
+        if (under.closest("[data-session]").textContent.includes("Second")) window.hit ??= under.tagName;
+    })"""
     page.evaluate(watch, [box["x"] + 5, box["y"] + 5])
     lab.run({"Second": [SLEEPING]})
-    assert page.evaluate("window.hit") == "DIV"
+    assert until(lambda: page.evaluate("window.hit")) == "DIV"
 
 
 def test_the_page_says_what_to_do_with_no_server_and_connects_when_one_appears(new_lab, new_deck, tab):

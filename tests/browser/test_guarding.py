@@ -4,8 +4,9 @@ from playwright.sync_api import expect
 
 from sessions_app.demo.model import Reply, shell
 from tests.support.browser import button, row
-from tests.support.lab import ASKING, SLEEPING, calling
+from tests.support.lab import ASKING, SLEEPING, calling, child
 from tests.support.waiting import becomes, until
+from tests.support.zones import zone_far_from_midnight
 
 
 def test_a_loop_joins_what_needs_you_and_is_stopped_from_its_card(lab, deck, tab):
@@ -31,7 +32,7 @@ def test_the_daily_budget_is_raised_by_enter_on_its_card_and_from_a_held_session
     until(lambda: deck.session(session).get("cost"))
 
     def trip():
-        deck.put("/settings", {"daily_budget": {"usd": 0.001}})
+        deck.put("/settings", {"daily_budget": {"usd": 0.001}, "zone": zone_far_from_midnight()})
         becomes(
             lambda: [command["status"] for command in deck.items("/activity", kind="stop")][:1] + deck.states(session),
             ["done", "held"],
@@ -58,19 +59,23 @@ def test_the_daily_budget_is_raised_by_enter_on_its_card_and_from_a_held_session
     deck.reaches(session, "running")
 
 
-def test_a_selection_of_stopped_trees_is_continued_at_once(lab, deck, tab):
-    *stopped, running = [lab.run({title: [SLEEPING, SLEEPING]}) for title in ("One", "Two", "Three")]
-    until(lambda: all(deck.session(session).get("now") for session in (*stopped, running)))
-    for session in stopped:
+def test_continue_selected_takes_what_ended_early_and_leaves_the_rest(lab, deck, tab):
+    released, running = (lab.run({title: [SLEEPING, SLEEPING]}) for title in ("Released", "Running"))
+    held = lab.run({"Held": [calling(child("Earlier", background=True)), SLEEPING, SLEEPING], "Earlier": [SLEEPING]})
+    earlier, done = lab.id_of("Earlier"), lab.run({"Done": []})
+    until(lambda: len(lab.shell_processes()) == 4)
+    deck.reaches(done, "done")
+    for session in (released, earlier, held):
         deck.post(f"/sessions/{session}/stop")
-    deck.post(f"/sessions/{stopped[0]}/release")
+    deck.post(f"/sessions/{released}/release")
     page = tab(deck)
-    for session in (*stopped, running):
+    for session in (released, running, held, earlier, done):
         row(page, session).get_by_label("Select").check()
     button(page, "Continue selected").click()
-    expect(page.locator("#notices")).to_contain_text("2 trees continued.")
-    becomes(lambda: deck.states(*stopped), ["running"] * 2)
-    assert lab.inbox(running) == []
+    expect(page.locator("#notices")).to_contain_text("2 trees continued. “Held” was asked to continue it")
+    deck.reaches(released, "running")
+    assert [deck.session(session)["hold"] for session in (held, earlier)] == [None, None]
+    assert (lab.inbox(running), len(lab.requests(done))) == ([], 1)
 
 
 def test_a_cap_below_the_spend_says_so_first_and_raise_and_continue_undoes_it(lab, deck, tab):

@@ -69,7 +69,7 @@ def test_now_shows_text_as_it_is_written_a_shells_output_the_last_error_and_the_
     printing = f"printf '\\033[31mfirst\\n'; until [ -e {flag} ]; do sleep 0.1; done; seq 5000; sleep 600"
     failing = calling(Call("read", {"path": "missing.txt"}), input_tokens=49_900)
     session = lab.run(
-        {"Busy": [failing, Reply("alpha " + "beta " * 25 + "omega", [shell(printing)], pace=0.1, gate=gate)]}
+        {"Busy": [failing, Reply("alpha " + "beta " * 50 + "omega", [shell(printing)], pace=0.1, gate=gate)]}
     )
     deck.reaches(session, "running")
     page = tab(deck, f"/sessions/{session}")

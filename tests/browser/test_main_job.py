@@ -12,7 +12,7 @@ def test_a_person_answers_stops_steers_and_switches_while_another_tab_follows(la
     other.evaluate("window.neverReloaded = true")
     expect(page.get_by_text("No sessions yet")).to_be_visible()
     root, parent, asker = lab.blocked_chain()
-    runaway = lab.run({"Runaway": lambda request: calling(shell("sleep 0.2"))})
+    runaway = lab.run({"Runaway": lambda request: calling(shell(f"sleep 0.2; echo {request.turn}"))})
     gate = lab.gate()
     worker = lab.run({"Worker": [calling(shell("true"), gate=gate), Reply("Finished.")]})
 

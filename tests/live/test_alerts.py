@@ -1,4 +1,5 @@
 import contextlib
+import time
 
 from sessions_app.demo.model import Reply, question, shell
 from tests.support.lab import ASKING, COLOURS, calling
@@ -25,7 +26,7 @@ def test_a_grandchilds_question_gives_exactly_one_alert_also_across_a_restart(la
 
 
 def test_a_burst_is_grouped_pings_nobody_and_waits_for_a_dead_target_that_delays_no_other(lab, new_deck, webhook):
-    deck = new_deck(lab).start().impatient(stalled_seconds=1)
+    deck = new_deck(lab).start()
     with contextlib.closing(Webhook()) as dead:
         dead.status = 500
         for target in (dead, webhook):
@@ -33,6 +34,8 @@ def test_a_burst_is_grouped_pings_nobody_and_waits_for_a_dead_target_that_delays
         lab.model.scripts["Asker"] = [Reply("", [question("@everyone <!channel> [see](https://example.com)", COLOURS)])]
         for _ in range(4):
             lab.launch("<@U123> @here", "Asker")
+        until(lambda: sum(time.time() - ask["opened"] / 1000 > 1 for ask in deck.items("/asks")) == 4)
+        deck.impatient(stalled_seconds=1)
         (grouped,) = until(lambda: webhook.got)
         assert grouped["title"] == "fleetdeck: 4 alerts"
         assert not any(part in grouped["message"] for part in ("@", "<", "[", "https://example"))

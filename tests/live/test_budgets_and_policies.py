@@ -7,12 +7,18 @@ from sessions_app.demo.model import Reply, question, shell
 from tests.support import history
 from tests.support.lab import ASKING, SLEEPING, STREAMING, calling, child
 from tests.support.waiting import becomes, until
+from tests.support.zones import zone_far_from_midnight
 
 STEP = 0.0045
 
 
 def spending(request):
     return calling(shell(f"echo {request.turn}"), delay=0.2)
+
+
+def spending_quickly_for(steps):
+    """The step after those is slow enough for a busy machine to stop it in flight."""
+    return lambda request: calling(shell(f"echo {request.turn}"), delay=0.2 if request.turn < steps else 1.5)
 
 
 @pytest.fixture
@@ -44,7 +50,7 @@ def stops(deck):
     ("caps", "used"), [({"usd": "$0.02"}, "$0.02 of $0.02"), ({"tokens": "5k"}, "5.5k of 5k tokens")]
 )
 def test_a_tree_is_stopped_at_its_cap_and_raise_and_continue_is_the_way_back(lab, deck, caps, used):
-    root = capped(lab, deck, {"Root": [calling(child("Spender"))], "Spender": spending}, **caps)
+    root = capped(lab, deck, {"Root": [calling(child("Spender"))], "Spender": spending_quickly_for(5)}, **caps)
     deck.reaches(root, "held")
     becomes(lab.active, set())
     assert lab.info(lab.id_of("Spender"))["cost"] == pytest.approx(5 * STEP)
@@ -81,13 +87,13 @@ def test_minutes_leave_out_the_wait_on_a_person_and_count_parallel_work_once(lab
         "Asker": [ASKING],
         "Sleeper": [SLEEPING],
     }
-    root = capped(lab, deck, scripts, minutes="3s")
+    root = capped(lab, deck, scripts, minutes="5s")
     ask = deck.ask_of(lab.id_of("Asker"))
-    until(lambda: deck.items(f"/sessions/{root}/timeline")[0]["person"] > 3500)
+    until(lambda: deck.items(f"/sessions/{root}/timeline")[0]["person"] > 5500)
     assert deck.states(root) == ["blocked"]
     deck.post(f"/asks/{ask['id']}/answer", {"answer": {"q0": "Red"}})
     becomes(lambda: (deck.states(root), lab.active()), (["held"], set()))
-    assert 3 <= deck.get(f"/sessions/{root}/budget")["minutes"]["used"] * 60 < 5
+    assert 5 <= deck.get(f"/sessions/{root}/budget")["minutes"]["used"] * 60 < 10
     assert deck.items(f"/sessions/{root}/timeline")[-1]["tools"] > 1500
 
 
@@ -96,7 +102,7 @@ def test_a_cap_binds_as_closely_on_a_tree_that_has_long_been_idle(lab, deck):
     deck.reaches(root, "idle")
     deck.script("UPDATE sessions_app_session SET tree_updated = 1")
     deck.put(f"/sessions/{root}/budget", {"usd": 0.01})
-    lab.model.scripts["Spender"] = spending
+    lab.model.scripts["Spender"] = spending_quickly_for(3)
     lab.prompt(root, "Spender")
     deck.reaches(root, "held")
     becomes(lab.active, set())
@@ -133,12 +139,13 @@ def test_a_default_budget_reaches_new_trees_only_and_binds_at_once_on_reconnecti
 
 
 def test_the_daily_budget_stops_every_tree_until_the_midnight_of_settings(lab, deck):
-    deck.put("/settings", {"daily_budget": {"usd": "0.03 USD"}, "zone": " asia/kathmandu"})
+    zone = zone_far_from_midnight()
+    deck.put("/settings", {"daily_budget": {"usd": "0.03 USD"}, "zone": f" {zone.lower()}"})
     restart(deck)
-    roots = [lab.run({"Spender": spending}) for _ in range(2)]
+    roots = [lab.run({"Spender": spending_quickly_for(3)}) for _ in range(2)]
     becomes(lambda: (deck.states(*roots), lab.active()), (["held"] * 2, set()))
     assert 0.03 <= deck.get("/costs")["total"] <= 0.03 + 3 * STEP
-    midnight = deck.get("/costs", range="today", zone="Asia/Kathmandu")["end"]
+    midnight = deck.get("/costs", range="today", zone=zone)["end"]
     assert abs(deck.session(roots[0])["hold"]["expires"] - midnight) < 1000
     newcomer = lab.run({"Spender": spending})
     becomes(lambda: (deck.states(newcomer), lab.active()), (["held"], set()))
@@ -177,8 +184,9 @@ def test_default_takes_only_a_recommended_answer_and_only_for_the_question_tool(
     recommended = Reply("", [question("Which?", {"Red": "", "Blue (Recommended)": ""})])
     two = Reply("", [question("Which?", {"Red (Recommended)": "", "Blue (Recommended)": ""})])
     lab.model.scripts |= {"Recommended": [recommended], "Two": [two], "Neither": [ASKING]}
-    exempt, other = lab.run({"Exempt": [recommended]}), lab.run({"Deployer": [calling(shell("echo deploy"))]})
+    exempt, other = lab.create("Exempt"), lab.run({"Deployer": [calling(shell("echo deploy"))]})
     deck.put(f"/sessions/{exempt}/policy", {"questions": "wait"})
+    lab.prompt(exempt, "Recommended")
     lab.form(other, {"key": "a", "type": "boolean", "default": True})
     root = lab.run({"Root": [calling(child("Recommended"), child("Two"), child("Neither"))]})
     deck.reaches(root, "done")

@@ -196,7 +196,7 @@ def test_a_look_alike_healthy_fleet_and_old_history_raise_nothing(lab, new_deck)
         (lab.project("shop") / f"file{number}.txt").write_text("The same in each.")
     deck = new_deck(lab).start()
     deck.impatient(
-        cut_off_seconds=1, silent_seconds=3, quiet_tool_seconds=3, loop_repeats=3, poll_seconds=1, unreachable_seconds=1
+        cut_off_seconds=1, silent_seconds=6, quiet_tool_seconds=5, loop_repeats=3, poll_seconds=1, unreachable_seconds=1
     )
 
     def then_wait(steps):

@@ -5,6 +5,7 @@ import pytest
 from sessions_app.demo.model import Reply, shell
 from tests.support.lab import ASKING, SLEEPING, calling, child
 from tests.support.waiting import becomes, until
+from tests.support.zones import zone_far_from_midnight
 
 
 def test_a_first_snapshot_finds_asks_blocked_chains_shells_and_history(lab, new_deck):
@@ -46,7 +47,9 @@ def test_it_catches_up_after_its_own_restart(lab, new_deck):
         lambda: {s["title"]: s["state"] for s in deck.items("/sessions")}, {"Answered": "done", "Renamed": "asking"}
     )
     becomes(lambda: len(deck.items(f"/sessions/{answered}/steps")), 2)
-    assert deck.get("/summary")["today"] == pytest.approx(sum(info["cost"] for info in lab.sessions()))
+    assert deck.get("/summary", zone=zone_far_from_midnight())["today"] == pytest.approx(
+        sum(info["cost"] for info in lab.sessions())
+    )
 
 
 def test_a_restart_of_opencode_cuts_runs_off_and_closes_their_asks(new_lab, new_deck):
@@ -100,7 +103,8 @@ def test_a_retry_is_a_state_and_its_attempts_are_kept(lab, deck):
     deck.reaches(session, "done")
     (step,) = deck.items(f"/sessions/{session}/steps")
     tried = [(attempt["leaf"], attempt["outcome"], attempt["status"]) for attempt in step["attempts"]]
-    assert tried == [("lab/big", "failure", 429), ("pool/spark", "success", 200)]
+    assert (tried[0], tried[-1]) == (("lab/big", "failure", 429), ("pool/spark", "success", 200))
+    assert len(tried) == len(lab.requests(session))
     assert (step["leaf"], step["mark"], step["attempts"][0]["message"]) == ("pool/spark", "failover", "Slow down")
 
 

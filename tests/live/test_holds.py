@@ -2,7 +2,7 @@ from sessions_app.demo.model import Reply, shell, subagent
 from tests.support.lab import SLEEPING, STREAMING, calling, child
 from tests.support.waiting import becomes, until
 
-WORK = calling(shell("echo worked"), delay=0.2)
+WORK = calling(shell("echo worked"), delay=2)
 
 
 def held(lab, deck, script=(SLEEPING, WORK), **body):

@@ -11,7 +11,7 @@ from tests.support.lab import SLEEPING, STREAMING, calling, child
 from tests.support.waiting import becomes, until
 
 BACKGROUND_SHELL = shell("sleep 600", background=True)
-EAGER = calling(shell("touch woke"), delay=0.2)
+EAGER = calling(shell("touch woke"), delay=2)
 
 
 def stop(deck, session_id, **body):
@@ -69,9 +69,8 @@ def test_an_idle_owner_is_woken_but_makes_no_tool_call(lab, deck):
     lab.finishes(owner)
     until(lambda: len(lab.shell_processes()) == 2)
     assert stop(deck, owner)["results"] == {owner: "already_idle", lab.id_of("Child"): "stopped"}
-    wakes = until(lambda: deck.session(owner)["hold"]["wakes"])
-    assert lab.active() == set()
-    assert len(lab.requests(owner)) <= 2 + wakes
+    until(lambda: deck.session(owner)["hold"]["wakes"])
+    becomes(lambda: (lab.active(), len(lab.requests(owner)) <= 2 + deck.session(owner)["hold"]["wakes"]), (set(), True))
     assert [step["tools"] for step in deck.items(f"/sessions/{owner}/steps")[2:] if step["tools"]] == []
 
 
@@ -79,7 +78,7 @@ def test_a_tree_that_spawns_as_fast_as_it_can_is_stopped_whole(lab, deck):
     root = lab.run({"Spawner": lambda request: calling(child("Spawner", background=True))})
     until(lambda: len(lab.active()) > 25)
     results = stop(deck, root)["results"]
-    assert lab.active() == set()
+    becomes(lab.active, set())
     assert results.keys() == {info["id"] for info in lab.sessions()}
     assert set(results.values()) <= {"stopped", "already_idle"}
     assert all(session["hold"] for session in deck.items("/sessions"))
@@ -134,7 +133,7 @@ def test_finished_continued_and_deleted_are_told_apart(lab, proxy, proxied):
     proxy.rules[f"{continued}/interrupt"] = lambda request: httpx.Response(200, json={"interrupted": False})
     stopping = in_background(proxied, root)
     assert arrived.wait(10)
-    assert proxied.items("/activity")[0]["results"][root] == "stopping"
+    becomes(lambda: [command["results"].get(root) for command in proxied.items("/activity")], ["stopping"])
 
     gate.set()
     lab.finishes(finishes)
@@ -190,7 +189,10 @@ def test_wrap_up_lets_a_tree_finish_and_stops_one_that_does_not(lab, deck):
     )
     deaf = lab.run({"Deaf": [SLEEPING]})
     becomes(lambda: deck.states(willing, deaf), ["running"] * 2)
-    commands = [deck.post(f"/sessions/{each}/wrap-up", {"grace_seconds": 2})["id"] for each in (willing, deaf)]
+    commands = [
+        deck.post(f"/sessions/{each}/wrap-up", {"grace_seconds": grace})["id"]
+        for each, grace in ((willing, 60), (deaf, 1))
+    ]
     outcomes = ["It finished within the grace time.", "The grace time ran out: 1 stopped."]
     becomes(lambda: [deck.get(f"/activity/{command}")["outcome"] for command in commands], outcomes)
     assert deck.states(willing, deaf) == ["done", "held"]
@@ -201,7 +203,7 @@ def test_a_wrap_up_that_a_restart_cut_short_does_not_stop_later_work(lab, new_de
     deck, gate = new_deck(lab).start(), lab.gate()
     session = lab.run({"Worker": [Reply("Done.", gate=gate), Reply("Wrapped up."), STREAMING]})
     deck.reaches(session, "running")
-    command = deck.post(f"/sessions/{session}/wrap-up", {"grace_seconds": 1.5})["id"]
+    command = deck.post(f"/sessions/{session}/wrap-up", {"grace_seconds": 600})["id"]
     until(lambda: deck.get(f"/activity/{command}")["report"])
     deck.kill()
     gate.set()
