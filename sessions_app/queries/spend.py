@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
+from django.db import connection
+
 from sessions_app.fleet.money import GRAINS, QUARTER, Grain, Tally
 from sessions_app.models.tables import marks, rows_of
 
@@ -44,11 +46,14 @@ def sums(
     values = ", ".join("({:d}, {:d}, {:d}, {:d})".format(*part) for part in parts)
     keys = ", ".join(["part.span", *(f"spend.{name}" for name in by)])
     dearest = f"ORDER BY SUM(cost) DESC, SUM(unpriced) DESC LIMIT {top:d}" if top else ""
+    inside = f"spend.grain = part.grain AND start >= first AND start < last {_conditions(where)}"
+    joined = f"sessions_app_spend AS spend WHERE {inside}"
+    if connection.vendor == "postgresql":  # which would rather read the whole table than look each part up
+        joined = f"LATERAL (SELECT * FROM {joined} OFFSET 0) AS spend"
     query = f"""
         WITH part (span, grain, first, last) AS (VALUES {values})
         SELECT {keys}, {", ".join(f'SUM("{figure}")' for figure in figures)}
-        FROM part CROSS JOIN sessions_app_spend AS spend
-        WHERE spend.grain = part.grain AND start >= first AND start < last {_conditions(where)}
+        FROM part CROSS JOIN {joined}
         GROUP BY {keys} {dearest}"""
     rows = rows_of(query, *chain(*where.values()))
     split = len(by) + 1

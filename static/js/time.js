@@ -28,22 +28,26 @@
     until: (at, now) => (at > now ? `in ${span(at - now + 999, true)}` : "now"),
     local,
   };
-  const ticking = new Set();
+  const inSight = new Set(); // only these tick each second: a tree can have thousands
+  const sight = new IntersectionObserver((changes) => {
+    for (const { target, isIntersecting } of changes) isIntersecting ? (inSight.add(target), target.tick()) : inSight.delete(target);
+  });
 
   class Moment extends HTMLElement {
     static observedAttributes = ["at", "as"];
 
     connectedCallback() {
-      ticking.add(this);
+      sight.observe(this);
       this.tick();
     }
 
     disconnectedCallback() {
-      ticking.delete(this);
+      inSight.delete(this);
+      sight.unobserve(this);
     }
 
     attributeChangedCallback() {
-      if (ticking.has(this)) this.tick();
+      if (this.firstChild) this.tick();
     }
 
     tick() {
@@ -56,7 +60,7 @@
 
   setInterval(() => {
     if (document.hidden) return;
-    for (const moment of ticking) if (moment.getAttribute("as") !== "local") moment.tick();
+    for (const moment of inSight) if (moment.getAttribute("as") !== "local") moment.tick();
   }, 1000);
 
   window.fleetdeck = {

@@ -23,6 +23,8 @@ def test_working_trees_come_first_and_finished_ones_fold(lab, deck, tab):
     expect(titles(page)).to_have_text(["Working", "Slow", "Finished"])
     expect(row(page, lab.id_of("Slow")).locator(".now")).to_have_text(re.compile(r"sleep 600\s+· \d+s"))
     expect(row(page, working)).to_contain_text("Waiting for 1 subagent")
+    clock = row(page, working).locator("fd-time")
+    expect(clock).not_to_have_text(clock.inner_text())
 
     page.get_by_role("link", name="1 finished").click()
     row(page, finished).get_by_label("Show 1 subagent").click()
