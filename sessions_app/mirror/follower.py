@@ -31,7 +31,7 @@ Listener = Callable[[facts.Fact], None]
 RETRY_SECONDS = (0.1, 0.2, 0.5, 1, 1, 1, 2)
 STORE_SECONDS = 1
 SHUTDOWN_SECONDS = 5
-HEARD_SECONDS = 5
+HEARD_SECONDS = 2  # an outage is counted from the last note, so this and a takeover must stay short of an alarm
 RECHECK_SECONDS = 30  # some changes send no event: an import, or a run on another server of the same home
 _STATUSES = {WrongPassword: Server.Status.WRONG_PASSWORD, Unsupported: Server.Status.UNSUPPORTED}
 

@@ -98,7 +98,7 @@ def test_either_process_shows_and_commands_the_one_fleet(lab, pair):
 def test_another_takes_over_within_five_seconds_and_nothing_fires_twice(lab, pair, webhook, death):
     leader, other = pair
     other.post("/alert-targets", {"url": webhook.url})
-    other.impatient(stalled_seconds=1, cut_off_seconds=1)
+    other.impatient(stalled_seconds=1, cut_off_seconds=1, unreachable_seconds=60)
     work = Workload(lab, other)
     work.moves_on(1)
     lab.id_of("Asker")
