@@ -74,12 +74,14 @@
   });
 
   // Links and filters that change one part of the page leave the rest, and what was typed there, alone.
-  let latest = 0;
+  let latest = 0, coming = null;
   async function showPart(url, selector) {
     const turn = ++latest;
+    coming = url;
     const reply = await fetch(url).catch(() => null);
     const page = reply?.ok && new DOMParser().parseFromString(await reply.text(), "text/html");
     if (turn !== latest) return;
+    coming = null;
     if (!page) return reply ? location.assign(url) : unreachable({});
     const old = document.querySelector(selector);
     const part = page.querySelector(selector);
@@ -99,8 +101,18 @@
     const link = event.target.closest("a[data-part]");
     if (!link || event.metaKey || event.ctrlKey || event.shiftKey) return;
     event.preventDefault();
-    showPart(link.href, link.dataset.part);
+    showPart(coming && link.closest("#trees") ? withUnfoldsToCome(link.href) : link.href, link.dataset.part);
   });
+
+  // A link knows only what was unfolded when it was drawn, and not of a click whose reply is still on its way.
+  function withUnfoldsToCome(href) {
+    const opened = (url) => new Set(new URL(url, location.href).searchParams.get("open")?.split(","));
+    const [shown, asked, clicked] = [location.href, coming, href].map(opened);
+    const wanted = (id) => (asked.has(id) === shown.has(id) ? clicked : asked).has(id);
+    const url = new URL(href);
+    url.searchParams.set("open", [...new Set([...asked, ...clicked])].filter(wanted).join(","));
+    return url.href;
+  }
 
   function filter(form) {
     const query = new URLSearchParams([...new FormData(form)].filter(([, value]) => value.trim()));

@@ -26,6 +26,7 @@ def test_working_trees_come_first_and_finished_ones_fold(lab, deck, tab):
     clock = row(page, working).locator("fd-time")
     expect(clock).not_to_have_text(clock.inner_text())
 
+    page.route(re.compile(r"/\?open="), lambda route: None, times=1)  # the second click comes before the first's reply
     page.get_by_role("link", name="1 finished").click()
     row(page, finished).get_by_label("Show 1 subagent").click()
     expect(titles(page)).to_have_text(["Working", "Quick", "Slow", "Finished", "Part"])
