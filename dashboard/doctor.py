@@ -13,6 +13,7 @@ from sessions_app import clock
 from sessions_app.control import notifier
 from sessions_app.control.refusal import Refusal
 from sessions_app.fleet.wording import duration
+from sessions_app.mirror.attempts import ledger_of
 from sessions_app.mirror.servers import address_of, flagged
 from sessions_app.models import AlertTarget, Server
 from sessions_app.opencode import ledger
@@ -51,9 +52,7 @@ async def _server(server: Server, ledger_file: Path | None) -> AsyncIterator[Che
                     f"Its clock is {duration(abs(client.skew))} off this machine's. fleetdeck allows for that.",
                 )
             await client.probe()
-            yield await _ledger(
-                client, ledger_file or (ledger.local_file() if client.is_fork and not server.url else None)
-            )
+            yield await _ledger(client, ledger_of(client, server, ledger_file))
     except TimeoutError:
         yield Check(
             BAD, stage, "No event arrived in 5 s. Turn off response buffering in any proxy in front of OpenCode."

@@ -9,13 +9,15 @@ from pathlib import Path
 
 import platformdirs
 
+from dashboard.options import option
+
 
 class Problem(Exception):
     """Something that the person at the terminal has to mend. The message is one line, and says how."""
 
 
 def data_dir() -> Path:
-    given = os.environ.get("FLEETDECK_DATA_DIR", "").strip()
+    given = option("DATA_DIR")
     return Path(given).expanduser().absolute() if given else platformdirs.user_data_path("fleetdeck")
 
 

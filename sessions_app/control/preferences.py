@@ -34,7 +34,7 @@ async def change(
             value = await reading(_zone, value)
         merged[name] = merged[name] | value if isinstance(value, dict) and isinstance(merged.get(name), dict) else value
     after = validated(Preferences, merged)
-    if "daily_budget" in given:
+    if "daily_budget" in given and (resume or not warned):
         budgets.check_room(await reading(rules.daily_meters, after), "every tree", warned=warned, resume=resume)
     changes = {name: value for name, value in after.model_dump().items() if value != before.model_dump()[name]}
     said = "; ".join(f"{name.replace('_', ' ')}: {_described(name, before, after)}" for name in changes)

@@ -53,7 +53,7 @@ async def wake(command: Command, session: Session, item_id: str, text: str, lift
         if children:
             notice = notices.stopped_children(list(dict.fromkeys(children)))
             await client.tell(session.id, f"{item_id}_children", notice, actor=command.actor, notice=True, wake=False)
-        await send(command, session, item_id, text, wake=True)
+        await send(command, session.server, session.id, item_id, text, wake=True)
 
 
 async def through_ancestor(command: Command, session: Session, item_id: str, instructions: str) -> str:
@@ -71,7 +71,7 @@ async def through_ancestor(command: Command, session: Session, item_id: str, ins
             raise Refusal(f"“{above}” is held by another Stop, given by {other.actor}. Continue or release that first.")
     async with lifting(command, [asked.id, *chain]):
         text = notices.continue_child(chain, instructions or notices.CARRY_ON)
-        await send(command, asked, item_id, text, wake=True)
+        await send(command, asked.server, asked.id, item_id, text, wake=True)
     command.report = command.report | {"reader": asked.id}
     return f"“{asked}” was asked to continue it, and reads that {when_read(asked) if asked.running else 'now'}."
 

@@ -37,16 +37,16 @@ async def _submit_to_running(command: Command, session: Session) -> Command:
 
 @runner.carries_out("steer")
 async def _steer(command: Command) -> str:
-    await _queue(command, await runner.session(command.session_id))
+    await _queue(command)
     return "Sent."
 
 
-async def _queue(command: Command, session: Session) -> None:
+async def _queue(command: Command) -> None:
     text, by_agent = command.text, command.actor_kind == AGENT
     if by_agent:
         text = notices.from_agent(command.actor_session, command.actor, text, relation="your ancestor")
     # Never waking: if the run has ended meanwhile, the message waits, and its receipt says so.
-    await send(command, session, command.item_id, text, wake=False, notice=by_agent)
+    await send(command, command.server, command.session_id, command.item_id, text, wake=False, notice=by_agent)
 
 
 @runner.carries_out("redirect", repeatable=False)
@@ -62,7 +62,7 @@ async def _redirect(command: Command) -> str:
         notice, item_id = notices.cancelled_children(cancelled), f"{command.item_id}_children"
         await client.tell(session.id, item_id, notice, actor=command.actor, notice=True, wake=False)
         command.report = {"warning": f"That cancelled {counted(len(cancelled), 'subagent')} that it was waiting on."}
-    await _queue(command, session)
+    await _queue(command)
     if session.parent_id:
         notice = notices.child_was_redirected(session.id, command.actor, command.text)
         item_id = f"{command.item_id}_parent"

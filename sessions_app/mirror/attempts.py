@@ -20,10 +20,13 @@ SHORT_OVERLAP, LONG_OVERLAP, LONG_EVERY = 15 * clock.SECOND, 10 * clock.MINUTE, 
 Report = Callable[..., Awaitable[None]]
 
 
-async def follow_attempts(client: Client, feed: Feed, server: Server, file: Path | None, report: Report) -> None:
-    """`file` is the ledger that a person named, if any."""
-    if file is None and client.is_fork and not server.url:
-        file = ledger.local_file()
+def ledger_of(client: Client, server: Server, named: Path | None) -> Path | None:
+    """The one that a person named, or else the local service's own."""
+    return named or (ledger.local_file() if client.is_fork and not server.url else None)
+
+
+async def follow_attempts(client: Client, feed: Feed, server: Server, named: Path | None, report: Report) -> None:
+    file = ledger_of(client, server, named)
     has_api = client.is_fork
     polls = 0
 

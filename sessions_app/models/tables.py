@@ -42,7 +42,7 @@ class Table(Generic[Row]):
             values[index] = values[index] and json.loads(values[index])
         for index in self._flags:
             values[index] = bool(values[index])
-        # As unpickling does it: `from_db` sends two signals and sets each field by itself, which takes thrice as long.
+        # As unpickling does it: `from_db` sends two signals and sets each field by itself, which is slower.
         row, state = self.model.__new__(self.model), ModelState()
         state.adding, state.db = False, DEFAULT_DB_ALIAS
         row.__dict__.update(zip(self.columns, values, strict=True), _state=state)
