@@ -10,15 +10,15 @@ django.setup(set_prefix=False)
 
 from channels.routing import ProtocolTypeRouter  # noqa: E402
 from channels.sessions import CookieMiddleware  # noqa: E402
-from django.core.handlers.asgi import ASGIHandler  # noqa: E402
 
 from dashboard import runtime  # noqa: E402
 from dashboard.assets import with_static_files  # noqa: E402
+from dashboard.handler import Handler  # noqa: E402
 from sessions_app.mcp.endpoint import endpoint  # noqa: E402
 from sessions_app.web.consumer import Tab  # noqa: E402
 
 import_module("dashboard.urls")  # its modules declare the regions
-_router = ProtocolTypeRouter({"http": with_static_files(ASGIHandler()), "websocket": CookieMiddleware(Tab.as_asgi())})
+_router = ProtocolTypeRouter({"http": with_static_files(Handler()), "websocket": CookieMiddleware(Tab.as_asgi())})
 
 
 async def application(scope: dict[str, Any], receive: Any, send: Any) -> None:

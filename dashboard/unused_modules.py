@@ -1,18 +1,32 @@
-"""Keeps libraries from importing optional parts that fleetdeck never uses. Together they take 11 MB.
+"""Keeps libraries from importing parts that fleetdeck never uses. Together they take 23 MB.
 
-Import this before those libraries. Each of them expects the ImportError that it then gets.
+Import this before those libraries.
 """
 
 import sys
+from types import ModuleType
 from typing import Any
 
-_UNUSED: dict[str, Any] = dict.fromkeys(
-    [
-        "OpenSSL",  # Twisted's TLS. A proxy does that for fleetdeck.
-        "cbor2",  # Autobahn's WAMP
-        "_nvx_utf8validator",  # Autobahn's accelerator for what a socket receives, which here is a few bytes
-        "_nvx_xormasker",
-        "httpx._main",  # httpx's command line
-    ]
-)
-sys.modules.update(_UNUSED | sys.modules)
+# Whatever imports one of these expects the ImportError that it then gets.
+_OPTIONAL = [
+    "OpenSSL",  # Twisted's TLS. A proxy does that for fleetdeck.
+    "cbor2",  # Autobahn's WAMP
+    "_nvx_utf8validator",  # Autobahn's accelerator for what a socket receives, which here is a few bytes
+    "_nvx_xormasker",
+    "httpx._main",  # httpx's command line
+]
+# These must be there to be imported, and nothing in them is called.
+_NEVER_CALLED = [
+    "autobahn.twisted.wamp",  # It brings the cryptography package.
+    "requests",  # detect-secrets can try a secret on its vendor. Apprise runs in a process of its own.
+]
+
+
+class _Empty(ModuleType):
+    def __getattr__(self, name: str) -> None:
+        if name.startswith("__"):
+            raise AttributeError(name)
+
+
+_unused: dict[str, Any] = dict.fromkeys(_OPTIONAL) | {name: _Empty(name) for name in _NEVER_CALLED}
+sys.modules.update(_unused | sys.modules)

@@ -3,10 +3,7 @@
 from importlib.metadata import version
 from typing import Any
 
-from mcp import types
-from mcp.server.lowlevel import Server
-from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
-from mcp.server.transport_security import TransportSecuritySettings
+from pydantic import BaseModel
 
 from sessions_app import clock
 from sessions_app.hub import hub
@@ -14,6 +11,16 @@ from sessions_app.mcp import toolbox
 from sessions_app.models import Token
 from sessions_app.opencode.config import NAME
 from sessions_app.tasks import spawn, writing
+
+# The SDK has models for every message of every version of the protocol. Building only those in use saves 7 MB.
+BaseModel.model_config["defer_build"] = True
+try:
+    from mcp import types
+    from mcp.server.lowlevel import Server
+    from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+    from mcp.server.transport_security import TransportSecuritySettings
+finally:
+    del BaseModel.model_config["defer_build"]
 
 CALLER = "ai.opencode/sessionID"
 

@@ -1,6 +1,6 @@
-"""Runs the `fleetdeck` command in a fork of a process that has its libraries imported.
+"""Runs the `fleetdeck` command in a fork of a process that has imported it.
 
-The tests run it hundreds of times, and importing those is half of each start. Nothing here reads a setting.
+The tests run it hundreds of times, and importing is most of each start.
 """
 
 import multiprocessing
@@ -9,14 +9,8 @@ import subprocess
 
 from dashboard import cli
 
-_LIBRARIES = """
-    tests.support.forked autobahn.twisted.websocket twisted.internet.asyncioreactor twisted.web.http twisted.internet.endpoints
-    django.core.management django.core.handlers.asgi django.db.migrations.executor django.db.backends.sqlite3.base
-    django.forms django.test django.views.debug django.template.defaulttags django.contrib.auth django.middleware.csrf
-    jinja2.ext httpcore anyio._backends._asyncio re2 detect_secrets.plugins.aws pydantic.fields servestatic pytest
-    sessions_app.opencode.client sessions_app.opencode.events sessions_app.opencode.gate.client sessions_app.fleet.preferences"""
 _forking = multiprocessing.get_context("forkserver")
-_forking.set_forkserver_preload(_LIBRARIES.split())
+_forking.set_forkserver_preload(["tests.support.preloaded"])
 
 
 def _run(arguments, environment, folder, outputs):
