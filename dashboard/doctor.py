@@ -23,6 +23,7 @@ from sessions_app.opencode.errors import OpenCodeError, Unsupported, WrongPasswo
 from sessions_app.opencode.gate.report import GateState
 
 RUN_ON = ("2.1.2", "2.2.5")
+NEWEST_CORE = "0.0.0-dev-1649"
 CHECKED_AGAINST = "2.5.1"
 LOW_DISK = 500 * 2**20
 OK, NOTE, BAD = "ok", "note", "FAIL"
@@ -42,7 +43,8 @@ async def _server(server: Server, ledger_file: Path | None) -> AsyncIterator[Che
             version = await client.version()
             yield Check(OK, "discovery", f"OpenCode answers at {address.url}.")
             yield Check(OK, "password", "It is accepted.")
-            tried = f"fleetdeck was run on {' and '.join(RUN_ON)}, and checked against the types of {CHECKED_AGAINST}."
+            tried = f"fleetdeck was run on {', '.join(RUN_ON)} and the core {NEWEST_CORE}, "
+            tried += f"and checked against the types of {CHECKED_AGAINST}."
             yield Check(OK if version in RUN_ON else NOTE, "version", f"OpenCode {version}. {tried}")
             stage = "stream"
             async with asyncio.timeout(5), client.events():

@@ -76,6 +76,7 @@ def serve(listener: socket.socket, ready: Callable[[], None]) -> None:
     if _GLIBC:
         _GLIBC.malloc_trim(0)
     gc.freeze()  # so that a full collection, which stops everything, has little to look at
+    gc.set_threshold(10_000)  # at the usual 700, a large page is held up by hundreds of collections
     gc.enable()
     server = Server(
         application,

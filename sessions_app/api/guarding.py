@@ -10,7 +10,7 @@ from sessions_app.api.shapes import meters_out
 from sessions_app.engine import allowances
 from sessions_app.findings.kinds import evidence_of, open_findings
 from sessions_app.fleet.preferences import Policy
-from sessions_app.models import Finding, TreePolicy
+from sessions_app.models import Finding
 from sessions_app.process import engine
 from sessions_app.queries import decisions, findings, rules
 from sessions_app.queries.params import session_in
@@ -55,8 +55,7 @@ def get_budget(request: HttpRequest, session_id: str) -> Any:
 def get_tree_policy(request: HttpRequest, session_id: str) -> Any:
     """What is in force, and under `own` the parts that are set on this session itself."""
     session = session_in({"session": session_id})
-    own = TreePolicy.objects.filter(id=session.id).values_list("parts", flat=True).first()
-    return rules.policy_of(session).model_dump() | {"own": own or {}}
+    return rules.policy_of(session).model_dump() | {"own": rules.own_policy(session)}
 
 
 @router.get("/sessions/{session_id}/decisions", auth=VIEWER)

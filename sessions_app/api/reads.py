@@ -1,4 +1,4 @@
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from django.http import Http404, HttpRequest
@@ -21,6 +21,7 @@ from sessions_app.commands.switch import offered_to
 from sessions_app.models import Record, Session, Shell
 from sessions_app.process import engine
 from sessions_app.queries import activity, asks, detection, prices, reviews, search, sessions, steps, summary
+from sessions_app.queries.controls import offered
 from sessions_app.queries.outcome import outcome_of
 from sessions_app.queries.params import filter_in, picked, session_in, zone_in
 from sessions_app.queries.servers import followed
@@ -43,7 +44,7 @@ def list_sessions(
     related = {f"{name}_id": params[name] for name in ("root", "parent") if name in params}
     wanted = filter_in(params)
     found = wanted.newest_first(offset, limit + 1, **related)
-    described, why = _shown(), search.reasons(wanted.q, found)
+    described, why = _shown(found), search.reasons(wanted.q, found)
 
     def shown(row: Session) -> dict[str, Any]:
         matches = [{"kind": match.kind, "text": match.text} for match in why.get(row.id, ())]
@@ -52,22 +53,23 @@ def list_sessions(
     return paged(request, found, offset, limit, shown)
 
 
-def _shown() -> Callable[[Session], dict[str, Any]]:
+def _shown(rows: Collection[Session]) -> Callable[[Session], dict[str, Any]]:
     """Return `session_out` with all that the sessions of one reply share."""
-    shared = activity.wrapping_up(), detection.next_tries(), prices.given()
-    return lambda row: session_out(row, *shared)
+    controls, next_tries, given = offered(rows), detection.next_tries(), prices.given()
+    return lambda row: session_out(row, controls[row.id], next_tries, given)
 
 
 @router.get("/sessions/{session_id}", auth=VIEWER, response=SessionOut)
 def get_session(request: HttpRequest, session_id: str) -> Any:
-    return _shown()(session_in({"session": session_id}))
+    session = session_in({"session": session_id})
+    return _shown([session])(session)
 
 
 @router.get("/trees", auth=VIEWER, response=Page[SessionOut])
 def list_trees(request: HttpRequest, limit: Limit = 1000, offset: Offset = 0) -> Any:
     """The roots of the trees in which anything is working, newest first."""
     roots = sessions.working_roots()[offset:]
-    return paged(request, roots, offset, limit, _shown())
+    return paged(request, roots, offset, limit, _shown(roots[:limit]))
 
 
 @router.get("/sessions/{session_id}/outcome", auth=VIEWER)

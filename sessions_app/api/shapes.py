@@ -1,6 +1,6 @@
 """What the API answers with. Money is in dollars, and times are epoch milliseconds."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pydantic import BaseModel, Field
@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from sessions_app.api.base import dollars
 from sessions_app.engine.command import Command
 from sessions_app.fleet.budgets import UNITS, Meter
-from sessions_app.fleet.controls import Control, controls_of
+from sessions_app.fleet.controls import Control
 from sessions_app.fleet.prices import Estimate, Prices
 from sessions_app.fleet.steps import Call, attempts_of, mark_of
 from sessions_app.models import Ask, Record, Server, Session, Step
@@ -81,9 +81,7 @@ class FoundOut(SessionOut):
     matches: list[MatchOut] = Field(description="Why it matched `q`")
 
 
-def session_out(
-    row: Session, wrapping_up: Container[str], next_tries: Mapping[str, int], given: Prices
-) -> dict[str, Any]:
+def session_out(row: Session, controls: list[Control], next_tries: Mapping[str, int], given: Prices) -> dict[str, Any]:
     same = ("id", "parent_id", "root_id", "server", "title", "agent", "directory", "state", "working", "now", "hold")
     return {
         **{name: getattr(row, name) for name in (*same, "gate", "tree_tokens", "deleted", "created", "updated")},
@@ -91,7 +89,7 @@ def session_out(
         "project_id": row.project_id or row.directory,
         **{name: getattr(row, name) or None for name in ("blocked_by", "model", "leaf", "error")},
         **used(row.usage, row.unpriced, prices.of_models(row.unpriced_models, given)),
-        "controls": controls_of(row, wrapping_up=row.id in wrapping_up),
+        "controls": controls,
         "next_try": next_tries.get(row.id),
         "switch_pending": bool(row.switched),
         "revert_staged": row.revert is not None,

@@ -13,7 +13,7 @@ from sessions_app.engine import Engine
 from sessions_app.engine.command import Aim, Command, Job
 from sessions_app.fleet import amounts
 from sessions_app.fleet.budgets import described
-from sessions_app.fleet.gating import DAY
+from sessions_app.fleet.gating import DAILY_METER
 from sessions_app.fleet.periods import local, next_time, time_of_day
 from sessions_app.fleet.preferences import Caps, Night, Policy, Preferences
 from sessions_app.fleet.refusal import Refusal, validated
@@ -120,7 +120,7 @@ class EndNight(Command):
 async def _keep_paused(engine: Engine, job: Job) -> None:
     """Nobody may be there yet, so what waits at a gate for the night's cap must not go on when the cap goes."""
     waits = (item for gate in await reading(followed_gates) for item in gate.waiting.items())
-    capped = await reading(sessions.among, [one for one, wait in waits if wait["meter"].startswith(DAY)])
+    capped = await reading(sessions.among, [one for one, wait in waits if wait["meter"].startswith(DAILY_METER)])
     if roots := sorted({session.root_id for session in capped}):
         try:
             await engine.commands.do(Pause(sessions=roots, reason="It reached the night's cap."), job.record.given_by)

@@ -11,7 +11,7 @@ from sessions_app.engine.command import Aim, Command, Job
 from sessions_app.findings.settings import Settings, read_settings
 from sessions_app.fleet.budgets import described, used_up
 from sessions_app.fleet.catalog import spelt_as
-from sessions_app.fleet.gating import DAY
+from sessions_app.fleet.gating import DAILY_METER
 from sessions_app.fleet.periods import zone_named
 from sessions_app.fleet.preferences import Caps
 from sessions_app.fleet.refusal import Refusal, validated
@@ -88,7 +88,7 @@ class ChangeSettings(Command):
                 return f"Saved. {meter} is used already, so every tree is {how}."
             said = await budget.lift(engine, job, budget.DAILY_BUDGET, resume=self.resume)
             if not said and job.record.report.get("paused"):
-                said = await budget.after_raise(engine, job, engine.servers.followers, DAY)
+                said = await budget.after_raise(engine, job, engine.servers.followers, DAILY_METER)
         return said or ("Saved." if job.record.report["changed"] else "Nothing was changed.")
 
 

@@ -107,7 +107,7 @@ async def _start(
     reader = line[0]
     engine.servers.client(reader.server)  # so that no hold is lifted, even for a moment, while it is out of reach
     await check_caps(engine, line[-1])
-    if await reading(reviews.is_discarded, reader):
+    if await reading(reviews.discarded, [reader]):
         raise Refusal("Its worktree was discarded, so it has nowhere to work. Launch a new tree.")
     # Any prompt commits a staged revert, which deletes messages. Only a person's Continue on that session may do so.
     chosen = job.record.cause == Cause.PERSON and job.record.kind == "continue" and len(line) == 1

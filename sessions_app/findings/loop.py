@@ -15,7 +15,7 @@ from sessions_app.models import Finding
 from sessions_app.opencode.facts import ItemQueued
 from sessions_app.opencode.text import clip
 from sessions_app.opencode.translate import steady_checksum
-from sessions_app.queries.detection import Working, finished_steps, idle_parents
+from sessions_app.queries.detection import Working, finished_steps, working
 
 TRAIL_KEPT = 30 * clock.MINUTE  # after its session last worked
 CALLS_SHOWN = 4
@@ -78,8 +78,7 @@ class Looping(Kind):
             }
             # Sessions that are asking count too, because an ask in the middle of a loop does not end it.
             # So do idle parents: one that launches the same child over and over is hardly ever seen at work.
-            idle = {session.id: session for session in idle_parents()}
-            for session in (idle | {session.id: session for session in look.working}).values():
+            for session in working(idle_parents=True):
                 if session.state in ("held", "unknown"):
                     self._trails.pop(session.id, None)
                     continue
@@ -93,7 +92,7 @@ class Looping(Kind):
                 key = f"{session.id}:{trail.began}"
                 if chanting := _chanting(session, key, look):
                     yield chanting
-                elif trail.loop and (trail.loop.relaunches or session is not idle.get(session.id)):
+                elif trail.loop and (trail.loop.relaunches or session.working):
                     yield _symptom(session.id, key, trail.loop)
 
     def card(self, finding: Finding) -> Card:

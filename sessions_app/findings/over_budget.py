@@ -4,7 +4,7 @@ from sessions_app.findings.base import Kind, Symptom, unticked
 from sessions_app.findings.cards import CapField, Card, Remedy
 from sessions_app.findings.look import Look
 from sessions_app.fleet.budgets import WARNING_SHARE, Meter, tightest
-from sessions_app.fleet.gating import DAY
+from sessions_app.fleet.gating import DAILY_METER
 from sessions_app.models import Finding, Session
 from sessions_app.opencode.text import one_line
 from sessions_app.queries import rules, sessions
@@ -81,10 +81,10 @@ def _refusals(look: Look) -> Iterator[Symptom]:
     assert look.budgets
     today = {meter.kind: meter.cap for meter in look.budgets.daily}
     for name, refused in {name: one for gate in followed_gates() for name, one in gate.refused.items()}.items():
-        top, launcher = None if name.startswith(DAY) else sessions.get(name), sessions.get(refused["session"])
+        top, launcher = None if name.startswith(DAILY_METER) else sessions.get(name), sessions.get(refused["session"])
         if top and not top.deleted and rules.caps_of(top).subagents == refused["cap"]:
             meter = Meter("subagents", refused["cap"], refused["cap"])
-        elif name == f"{DAY}{look.budgets.day}" and "subagents" in today:
+        elif name == f"{DAILY_METER}{look.budgets.day}" and "subagents" in today:
             meter = next(meter for meter in look.budgets.daily if meter.kind == "subagents")
         else:
             continue

@@ -66,7 +66,7 @@ class Unreachable(Kind):
                     self._had_work |= with_work & {server.id}
                     if mattered and look.older_than(self._started, wait):
                         how = "is still being caught up with" if catching_up else "is out of reach"
-                        headline = f"OpenCode ({server}) {how} with work running, so {_guard(server)} guards that work"
+                        headline = f"OpenCode ({server}) {how}. If its work goes on, {_guard(server)} guards it"
                         yield _symptom(_Gap(server.id, headline, Unreachable(began=since, problem=server.problem)))
                 elif self._lost.pop(server.id, None):
                     self._had_work.discard(server.id)

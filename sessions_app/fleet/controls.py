@@ -54,7 +54,7 @@ class Controlled(Protocol):
 _ALWAYS = (Control.SWITCH, Control.BUDGET, Control.POLICY)
 
 
-def controls_of(session: Controlled, *, wrapping_up: bool) -> list[Control]:
+def controls_of(session: Controlled, *, wrapping_up: bool, discarded: bool = False) -> list[Control]:
     """Return what a person can do to the session now, in the order in which the pages show it."""
     if session.deleted:
         return []
@@ -68,7 +68,7 @@ def controls_of(session: Controlled, *, wrapping_up: bool) -> list[Control]:
         controls += (Control.STEER, Control.REDIRECT)
         if session.parent_id and not session.reports:
             controls.append(Control.REDIRECT_VIA_PARENT)
-    else:
+    elif not discarded:
         controls.append(Control.CONTINUE)
         # A result that goes up by itself needs the parent only if the same Stop holds that too.
         if session.parent_id and (not session.reports or (hold and not hold["top"])):

@@ -7,7 +7,7 @@ from sessions_app.fleet.trees import lineage, parent_in
 from sessions_app.opencode.gate.rules import Hold, Lifter
 
 FLEET_PATH = "/"
-DAY = "day:"  # begins the name of the daily budget's meter
+DAILY_METER = "day:"  # begins the name of the daily budget's meter
 
 
 class AtGate(TypedDict, total=False):
@@ -32,7 +32,7 @@ class Standstill:
             return AtGate(why="paused", by=pause["by"], pausing=pausing)
         line = lineage(path)
         for meter, wait in self.full.items() if tree_working else ():
-            if meter in line or meter.startswith(DAY):
+            if meter in line or meter.startswith(DAILY_METER):
                 return AtGate(why="capped", meter=meter, kind=wait["kind"], pausing=pausing)
         queued = running and self.waiting.get(session_id, {}).get("why") == "queued"
         return AtGate(why="queued") if queued else None

@@ -142,6 +142,7 @@ def _own_state(caller: Session) -> str:
         for meter in rules.meters_now(sessions.get(top_id) or caller, budget.limits)
     ]
     chosen = rules.preferences()
-    period = "the night" if chosen.night else "today"
-    budgets += [f"The fleet's budget for {period}: {meter.left}" for meter in rules.daily_meters(chosen, engine.now())]
+    budgets += [
+        f"The fleet, under {chosen.fleet_cap}: {meter.left}" for meter in rules.daily_meters(chosen, engine.now())
+    ]
     return "\n".join([*lines, *(budgets or ["No budget applies to you."])])

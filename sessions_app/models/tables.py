@@ -14,6 +14,7 @@ _IDS_AT_ONCE = 500
 STORE_LOCK = 0x666C6565_74646B03
 FROZEN_SECONDS = 3  # after which PostgreSQL takes the lock from a process that has stopped in the middle
 _ROWS_AT_ONCE = 2000
+_parse = json.JSONDecoder().raw_decode  # On short values, `json.loads` takes twice as long.
 
 
 class Table(Generic[Row]):
@@ -42,7 +43,7 @@ class Table(Generic[Row]):
 
     def _row(self, values: list[Any]) -> Row:
         for index in self._json:
-            values[index] = values[index] and json.loads(values[index])
+            values[index] = values[index] and _parse(values[index])[0]
         for index in self._flags:
             values[index] = bool(values[index])
         # As unpickling does it: `from_db` sends two signals and sets each field by itself, which is slower.

@@ -10,6 +10,7 @@ from sessions_app.fleet.steps import Call, Now
 from sessions_app.models import Finding, Revival, Server, Session, Step
 from sessions_app.models.tables import rows_of, table
 from sessions_app.opencode.facts import Usage
+from sessions_app.queries.servers import followed
 
 
 class Working(NamedTuple):
@@ -25,6 +26,7 @@ class Working(NamedTuple):
     updated: int
     switched: int
     now: Now | None
+    working: bool
 
 
 class FinishedStep(NamedTuple):
@@ -38,17 +40,12 @@ class FinishedStep(NamedTuple):
 
 
 def followed_servers() -> dict[int, Server]:
-    return {server.id: server for server in table(Server).where("followed")}
+    return {server.id: server for server in followed()}
 
 
-def working() -> list[Working]:
-    found = Session.objects.filter(tree_working__gt=0, working=True)
-    return [Working(*row) for row in found.values_list(*Working._fields)]
-
-
-def idle_parents() -> list[Working]:
-    """Return the sessions that have ended their turn while a subagent of theirs works on."""
-    found = Session.objects.filter(tree_working__gt=0, working=False, deleted=False)
+def working(*, idle_parents: bool = False) -> list[Working]:
+    """With `idle_parents`, add the sessions that have ended their turn while a subagent of theirs works on."""
+    found = Session.objects.filter(tree_working__gt=0, deleted=False, working__in=[True, not idle_parents])
     return [Working(*row) for row in found.values_list(*Working._fields)]
 
 

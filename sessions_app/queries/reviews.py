@@ -9,6 +9,7 @@ from django.db.models import Count, Q, QuerySet
 from sessions_app.fleet.paths import path_on_server
 from sessions_app.fleet.verdicts import Verdict
 from sessions_app.models import Check, Review, Session, Step, Worktree
+from sessions_app.models.tables import table
 from sessions_app.opencode import edits
 from sessions_app.queries import decisions, sessions
 
@@ -70,10 +71,12 @@ def worktree_of(root_id: str) -> Worktree | None:
     return Worktree.objects.filter(id=root_id, discarded=0).first()
 
 
-def is_discarded(session: Session) -> bool:
-    """Return whether it is in a worktree that was discarded. It may have moved out of it."""
-    gone = Worktree.objects.filter(id=session.root_id, discarded__gt=0).first()
-    return gone is not None and path_on_server(session.directory).is_relative_to(gone.directory)
+def discarded(among: Collection[Session]) -> set[str]:
+    """Return those that are in a worktree which was discarded. A session may have moved out of its tree's."""
+    found = table(Worktree).having("id", {one.root_id for one in among}, "discarded > 0")
+    gone = {worktree.id: worktree.directory for worktree in found}
+    within = (one for one in among if one.root_id in gone)
+    return {one.id for one in within if path_on_server(one.directory).is_relative_to(gone[one.root_id])}
 
 
 def project_check(project_id: str) -> str:

@@ -3,6 +3,7 @@
 import datetime as dt
 import functools
 from collections.abc import Collection, Iterable
+from typing import Any
 from zoneinfo import ZoneInfo
 
 import tzlocal
@@ -12,7 +13,7 @@ from pydantic import ValidationError
 from sessions_app import clock
 from sessions_app.fleet import catalog, timeline
 from sessions_app.fleet.budgets import Meter, Used, meters
-from sessions_app.fleet.gating import DAY
+from sessions_app.fleet.gating import DAILY_METER
 from sessions_app.fleet.money import QUARTER, Tally
 from sessions_app.fleet.periods import last_time, next_time
 from sessions_app.fleet.preferences import Caps, Policy, Preferences, inherited
@@ -66,6 +67,11 @@ class Policies:
 
 def policy_of(session: Session) -> Policy:
     return Policies(preferences().policy, [session.lineage]).of(session.lineage)
+
+
+def own_policy(session: Session) -> dict[str, Any]:
+    """Return the parts that are set on this session itself."""
+    return TreePolicy.objects.filter(id=session.id).values_list("parts", flat=True).first() or {}
 
 
 def model_names() -> set[str]:
@@ -194,7 +200,7 @@ def day_used(chosen: Preferences, spent: Tally) -> Used:
 def full_today() -> set[str]:
     """Return the kinds of daily cap at which requests wait at a gate. An empty one is a cap that fleetdeck closed."""
     waits = (wait for gate in followed_gates() for wait in gate.waiting.values())
-    return {wait["kind"] for wait in waits if wait["meter"].startswith(DAY)}
+    return {wait["kind"] for wait in waits if wait["meter"].startswith(DAILY_METER)}
 
 
 def is_unpriced(top: Session) -> bool:

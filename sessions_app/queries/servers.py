@@ -2,14 +2,15 @@ from collections.abc import Collection
 
 from sessions_app.fleet.headroom import Window, is_current
 from sessions_app.models import Gate, Server
+from sessions_app.models.tables import table
 
 
 def followed() -> list[Server]:
-    return list(Server.objects.filter(followed=True).order_by("id"))
+    return table(Server).where("followed ORDER BY id")
 
 
 def followed_gates() -> list[Gate]:
-    return list(Gate.objects.filter(id__in=Server.objects.filter(followed=True).values("id")).order_by("id"))
+    return table(Gate).where("id IN (SELECT id FROM sessions_app_server WHERE followed) ORDER BY id")
 
 
 def headroom(servers: Collection[Server], now: int) -> list[Window]:

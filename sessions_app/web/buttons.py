@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from sessions_app.fleet.controls import Control
-from sessions_app.fleet.gating import DAY
+from sessions_app.fleet.gating import DAILY_METER
 from sessions_app.fleet.states import ENDED_EARLY
 from sessions_app.fleet.wording import counted
 from sessions_app.models import Session
@@ -60,12 +60,12 @@ def on_row(
     session: Session, controls: list[Control], *, asked_below: bool = False, gated: bool = False
 ) -> list[Button]:
     """A row has the control that it calls for, then Pause and Stop. Only one that is `needed` is always in sight."""
-    buttons = []
+    buttons, top = [], session.gate and session.gate.get("meter")
     if Control.ANSWER in controls or asked_below:
         buttons.append(_ANSWER if Control.ANSWER in controls else _ANSWER._replace(style=""))
     elif Control.RESUME in controls and not session.held:
         buttons.append(_RESUME._replace(style="needed"))
-    elif Control.RAISE_BUDGET in controls and (top := (session.gate or {}).get("meter")) and not top.startswith(DAY):
+    elif Control.RAISE_BUDGET in controls and top and not top.startswith(DAILY_METER):
         buttons.append(Button("Raise", "$", dialog=f"budget?session={top}&for", style="needed"))
     elif Control.STEER in controls:
         buttons.append(_STEER)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from sessions_app.fleet.gating import DAY
+from sessions_app.fleet.gating import DAILY_METER
 from sessions_app.fleet.states import State
 from sessions_app.fleet.wording import counted
 from sessions_app.models import Session
@@ -77,7 +77,7 @@ def _held(hold: Mapping[str, Any], *, running: bool) -> Doing:
 def _at_gate(session: Session, gate: Mapping[str, Any], fleet_cap: str) -> Doing:
     if gate["why"] == "queued":
         return Doing("Queued", after=" · it waits for its turn at the gate")
-    cap = fleet_cap if gate.get("meter", "").startswith(DAY) else "its budget"
+    cap = fleet_cap if gate.get("meter", "").startswith(DAILY_METER) else "its budget"
     why = f" · by {gate['by']}" if gate["why"] == "paused" else f" · at {cap}"
     if not session.tree_working:
         return Doing(session.state.capitalize(), after=f" · paused by {gate['by']}")

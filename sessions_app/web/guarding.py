@@ -3,8 +3,8 @@
 from django.http import HttpRequest, HttpResponse
 from django.views.decorators.http import require_safe
 
-from sessions_app.fleet.gating import DAY
-from sessions_app.models import Alert, Cause, Hold, TreePolicy
+from sessions_app.fleet.gating import DAILY_METER
+from sessions_app.models import Alert, Cause, Hold
 from sessions_app.queries import decisions, rules, sessions
 from sessions_app.queries.params import Params, picked, session_in
 from sessions_app.web.fragments import Fragments
@@ -43,7 +43,7 @@ def budget_dialog(request: HttpRequest) -> HttpResponse:
     causes = Hold.objects.filter(session_id=session.id, top=True).values_list("cause", flat=True)
     held = {"own" if cause == Cause.TREE_BUDGET else "daily" for cause in causes if Cause(cause).is_budget}
     if meter := (session.gate or {}).get("meter", ""):
-        held |= {"daily"} if meter.startswith(DAY) else {"own"} if meter == session.id else set()
+        held |= {"daily"} if meter.startswith(DAILY_METER) else {"own"} if meter == session.id else set()
     # Time at work takes reading every step of the tree, so a very large one goes without that figure.
     used = rules.tree_used(session, rules.worked(session) if session.tree_launched <= MOST_TIMED else -1)
     return HttpResponse(
@@ -54,9 +54,8 @@ def budget_dialog(request: HttpRequest) -> HttpResponse:
 @require_safe
 def policy_dialog(request: HttpRequest) -> HttpResponse:
     session = session_in(picked(request.GET, "session"))
-    own = TreePolicy.objects.filter(id=session.id).values_list("parts", flat=True).first() or {}
     above = rules.Policies(rules.preferences().policy, [session.lineage]).of(session.lineage[:-1])
-    return HttpResponse(macros("limits").policy(session, own, above))
+    return HttpResponse(macros("limits").policy(session, rules.own_policy(session), above))
 
 
 @region("alerts", pace=0.1, on_load=False)

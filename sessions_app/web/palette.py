@@ -7,10 +7,10 @@ from django.http import HttpResponse
 from django.views.decorators.http import require_safe
 
 from sessions_app.accounts.access import Request
-from sessions_app.fleet.controls import controls_of
 from sessions_app.models import Role, Session
 from sessions_app.opencode.text import clip
-from sessions_app.queries import activity, search, sessions
+from sessions_app.queries import search, sessions
+from sessions_app.queries.controls import offered
 from sessions_app.queries.params import link, picked
 from sessions_app.queries.projects import Projects
 from sessions_app.web.buttons import in_toolbar
@@ -91,7 +91,7 @@ def _session(session: Session, projects: Projects, why: search.Match | None) -> 
 
 
 def _commands_for(session: Session) -> Iterator[Entry]:
-    controls, title = controls_of(session, wrapping_up=session.id in activity.wrapping_up()), clip(str(session), 60)
+    controls, title = offered([session])[session.id], clip(str(session), 60)
     for button in in_toolbar(session, controls):
         if not button.disabled:
             dialog, command = button.dialog and f"{button.dialog}={session.id}", f"{button.command}:{session.id}"

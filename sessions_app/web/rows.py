@@ -7,12 +7,13 @@ from typing import NamedTuple
 from markupsafe import Markup, escape
 
 from sessions_app.fleet.budgets import Meter, tightest
-from sessions_app.fleet.controls import Control, controls_of
+from sessions_app.fleet.controls import Control
 from sessions_app.fleet.served import short_name
 from sessions_app.fleet.wording import counted
 from sessions_app.models import Gate, Session
 from sessions_app.opencode.text import clip
 from sessions_app.queries import activity, asks, detection, reviews, rows, rules, search, sessions
+from sessions_app.queries.controls import offered
 from sessions_app.web.buttons import Button, on_row
 from sessions_app.web.doing import Doing, doing, shown_state
 from sessions_app.web.findings import row_flags
@@ -20,6 +21,7 @@ from sessions_app.web.fragments import Fragments, element_id
 from sessions_app.web.rendering import DEEPEST_INDENT, indent, macros
 
 LEAVES_IN_LEGEND = 30
+ROWS_KEPT = 4000
 _ANY_SESSION = "\0"  # It stands for a row's id. No stored text has it.
 _MARKS = {
     "retried": "retried",
@@ -28,6 +30,7 @@ _MARKS = {
     "switch": "model switched",
     "compaction": "compaction",
 }
+_rows: dict[str, tuple[int, str]] = {}  # by session: the hash of what its row was drawn from, and the row
 
 
 class Toggle(NamedTuple):
@@ -39,7 +42,10 @@ class Toggle(NamedTuple):
 
 
 class RowView(NamedTuple):
-    session: Session
+    """All that a row shows."""
+
+    id: str
+    state: str
     classes: str
     current: bool  # The page is this session's own.
     depth: int  # This is 0 unless the row is deeper than its indent can show.
@@ -53,6 +59,9 @@ class RowView(NamedTuple):
     swatch: Markup
     serving: str
     serving_hint: str
+    switched: bool
+    own_spend: tuple[int, int] | None  # This is the cost and the unpriced tokens, if the row has children.
+    tree_spend: tuple[int, int]
     meter: Meter | None
     offers: str  # When this changes, the browser ignores clicks on the row for a moment.
     buttons: Markup
@@ -61,6 +70,16 @@ class RowView(NamedTuple):
 def _marked(match: search.Match) -> Markup:
     parts = (f"<mark>{escape(part)}</mark>" if index % 2 else escape(part) for index, part in enumerate(match.parts))
     return Markup("".join(parts))
+
+
+def _drawn(view: RowView) -> str:
+    """Any change in a tree draws all its rows again, so a row is kept for as long as what it shows stays the same."""
+    shows, kept = hash(view), _rows.get(view.id)
+    if kept is None or kept[0] != shows:
+        if len(_rows) >= ROWS_KEPT:
+            _rows.clear()
+        kept = _rows[view.id] = shows, macros("rows").row(view)
+    return kept[1]
 
 
 def draw_rows(
@@ -74,7 +93,7 @@ def draw_rows(
     budgets = rules.budgets([session.id for session in shown])
     flags, gated = row_flags(), set(Gate.objects.filter(binds=True).values_list("id", flat=True))
     wrapping_up, next_tries = activity.wrapping_up(), detection.next_tries()
-    fleet_cap = rules.preferences().fleet_cap
+    fleet_cap, controls = rules.preferences().fleet_cap, offered(shown)
     verdicts = reviews.verdicts([row.id for row in shown if not row.parent_id and not row.tree_working])
     # Thousands of rows share a few glyphs, swatches and buttons, so each is drawn once.
     parts = macros("parts")
@@ -82,8 +101,8 @@ def draw_rows(
     glyph, swatch, tag, step_swatch = map(functools.cache, shared)
 
     @functools.cache
-    def buttons(*offered: Button) -> str:
-        return "".join([parts.button(control, _ANY_SESSION) for control in offered])
+    def buttons(*in_row: Button) -> str:
+        return "".join([parts.button(control, _ANY_SESSION) for control in in_row])
 
     def toggled(session_id: str) -> str:
         return href(open=",".join(sorted(opened ^ {session_id})))
@@ -108,10 +127,10 @@ def draw_rows(
         asker = titles.get(askers.get(session.id, ""), "")
         asking = bool(asker or session.asked)
         quiet = not session.tree_working and not session.held
-        controls = controls_of(session, wrapping_up=session.id in wrapping_up)
-        offered = on_row(session, controls, asked_below=bool(asker), gated=session.server in gated)
+        in_row = on_row(session, controls[session.id], asked_below=bool(asker), gated=session.server in gated)
         return RowView(
-            session=session,
+            id=session.id,
+            state=session.state,
             classes=f"row {indent(depth)}{' dimmed' if line.dimmed else ''}{' quiet' if quiet else ''}",
             current=session.id == current,
             depth=depth if depth > DEEPEST_INDENT else 0,
@@ -133,9 +152,12 @@ def draw_rows(
             swatch=swatch(session.leaf),
             serving=short_name(session.serving),
             serving_hint=f"{leaf}, switching to {session.model}" if session.switched else leaf,
+            switched=bool(session.switched),
+            own_spend=(session.cost, session.unpriced) if session.children else None,
+            tree_spend=(session.tree_cost, session.tree_unpriced),
             meter=meter,
-            offers=f"{session.held:d}{session.tree_working > 0:d}{asking:d}{Control.RESUME in controls:d}",
-            buttons=Markup(buttons(*offered).replace(_ANY_SESSION, escape(session.id))),
+            offers=f"{session.held:d}{session.tree_working > 0:d}{asking:d}{Control.RESUME in controls[session.id]:d}",
+            buttons=Markup(buttons(*in_row).replace(_ANY_SESSION, escape(session.id))),
         )
 
     fragments, ended_early = {}, rows.ended_early_in_folds(found)
@@ -144,7 +166,7 @@ def draw_rows(
             session, matches = line.session, found.reasons.get(line.session.id, [])
             # A title is in sight already, so its words are marked where it stands.
             title = next((match for match in matches if (match.kind, match.text) == ("title", session.title)), None)
-            fragments[f"row-{session.id}"] = draw.row(view(line, _marked(title) if title else ""))
+            fragments[f"row-{session.id}"] = _drawn(view(line, _marked(title) if title else ""))
             if others := [(match.kind, _marked(match)) for match in matches if match is not title]:
                 fragments[f"why-{session.id}"] = draw.why(session.id, indent(session.depth), others)
         elif isinstance(line, rows.Group):

@@ -10,18 +10,20 @@ from django.views.decorators.http import require_safe
 
 from sessions_app.accounts.access import Request
 from sessions_app.commands.steer import Redirect, Steer
-from sessions_app.fleet.controls import Control, controls_of
+from sessions_app.fleet.controls import Control
 from sessions_app.fleet.results import Status
 from sessions_app.fleet.wording import counted
 from sessions_app.mirror.servers import address_of
-from sessions_app.models import Cause, Hold, InboxItem, Record, Role, Server, Session, Shell
+from sessions_app.models import Cause, Hold, InboxItem, Record, Role, Session, Shell
 from sessions_app.opencode.app import session_in_app
 from sessions_app.opencode.errors import OpenCodeError
 from sessions_app.opencode.text import clip, one_line
 from sessions_app.queries import activity, detection, prices, reviews, rules, sessions
 from sessions_app.queries import steps as step_queries
+from sessions_app.queries.controls import offered
 from sessions_app.queries.params import Params, link, picked, session_in
 from sessions_app.queries.projects import Projects
+from sessions_app.queries.servers import followed
 from sessions_app.web import inspector, timeline  # noqa: F401 (they register the page's other regions)
 from sessions_app.web.buttons import in_composer, in_toolbar, interruptions
 from sessions_app.web.changes import changes_of, files
@@ -81,21 +83,17 @@ def facts(params: Params) -> Fragments:
 
 
 def _in_app(session: Session) -> str:
-    server = Server.objects.filter(id=session.server, followed=True).first()
+    server = next((one for one in followed() if one.id == session.server), None)
     try:
         return session_in_app(address_of(server).url, session.id) if server and not session.deleted else ""
     except OpenCodeError:  # The local service is not running, so it has no address.
         return ""
 
 
-def _controls(session: Session) -> list[Control]:
-    return controls_of(session, wrapping_up=session.id in activity.wrapping_up())
-
-
 @region("session:{session}", pace=0.1)
 def buttons(params: Params) -> Fragments:
     session = session_in(params)
-    controls = _controls(session)
+    controls = offered([session])[session.id]
     # The id changes with what is offered, so that a button that takes another's place counts as having moved.
     key = f"buttons-{session.tree_working > 0:d}{bool(session.hold):d}{Control.CANCEL_WRAP_UP in controls:d}"
     key += f"{Control.PAUSE in controls:d}{Control.RESUME in controls:d}"
@@ -106,24 +104,22 @@ def buttons(params: Params) -> Fragments:
 def composer(params: Params) -> Fragments:
     """Draw the buttons below the message field. Each set has its own id, so that a swap counts as a move."""
     session = session_in(params)
-    draw, controls = macros("session"), _controls(session)
+    draw, controls = macros("session"), offered([session])[session.id]
     if Control.STEER in controls:
         note, warnings = f"It reads a steer {activity.when_read(session)}.", list(_costs_of_interrupting(session))
         others = interruptions(controls, warned=bool(warnings))
         return {
             "composer-steer": draw.composer("composer-steer", session, in_composer(controls), note, others, warnings)
         }
-    if Control.CONTINUE in controls and reviews.is_discarded(session):
-        return {"composer-discarded": draw.discarded()}
     if Control.CONTINUE in controls:
         staged = session.revert is not None
-        key, offered = f"composer-{'commit' if staged else 'continue'}", in_composer(controls, commits=staged)
-        return {key: draw.composer(key, session, offered, _what_continue_does(session, controls))}
+        key, shown = f"composer-{'commit' if staged else 'continue'}", in_composer(controls, commits=staged)
+        return {key: draw.composer(key, session, shown, _what_continue_does(session, controls))}
     if Control.RAISE_BUDGET in controls and session.hold:
         tops = Hold.objects.filter(stop_id=session.hold["stop_id"], top=True).values_list("session_id", flat=True)
         top = None if session.hold["cause"] == Cause.DAILY_BUDGET else tops.first()
         return {"composer-capped": draw.capped(top, rules.preferences().fleet_cap)}
-    return {}
+    return {"composer-discarded": draw.discarded()} if reviews.discarded([session]) else {}
 
 
 def _what_continue_does(session: Session, controls: list[Control]) -> str:

@@ -107,7 +107,7 @@ def test_doctor_passes_a_sound_setup_and_says_how_to_mend_the_rest(lab, new_deck
         "disk",
         "alerts",
     ]
-    assert "was run on 2.1.2 and 2.2.5" in well.stdout
+    assert "was run on 2.1.2, 2.2.5 and the core 0.0.0-dev-1649" in well.stdout
     for deck, arguments, mend in (
         (new_deck(), [], "Start OpenCode"),
         (new_deck(), ["--server", lab.url], "Set OPENCODE_PASSWORD"),
