@@ -1,5 +1,7 @@
 // Clocks tick, and times turn local, here: a pushed fragment holds only the moment.
 (() => {
+  const YOUNG_MS = 10000;
+  const SLOW_BEATS = 5;
   let skew = Number(document.documentElement.dataset.now) - Date.now();
   if (Math.abs(skew) < 3000) skew = 0;
   // A browser takes 20 ms to load its time zones, so nothing asks for them before the first frame.
@@ -72,9 +74,13 @@
   }
   customElements.define("fd-time", Moment);
 
+  // Each tick costs a frame, so only countdowns and young clocks tick every second.
+  let beat = 0;
   setInterval(() => {
     if (document.hidden) return;
-    for (const moment of inSight) if (moment.getAttribute("as") !== "local") moment.tick();
+    const [youngSince, all] = [Date.now() + skew - YOUNG_MS, ++beat % SLOW_BEATS === 0];
+    for (const moment of inSight)
+      if (moment.getAttribute("as") !== "local" && (all || moment.getAttribute("at") > youngSince)) moment.tick();
   }, 1000);
 
   window.fleetdeck = {

@@ -3,6 +3,7 @@
 (() => {
   const SETTLE_MS = 400;
   const PARTING_MS = 5000;
+  const SWEEP_MS = 500;
   const FEW_UPDATES = 10;
   const MOVABLE = "main [data-region] > *, .composer, .controls"; // These hold something to click.
   const leaving = new Map(); // This maps an item to the earliest time that it may be removed.
@@ -112,14 +113,17 @@
     if (!leaving.has(item)) leaving.set(item, Date.now() + delay);
     item.toggleAttribute("data-local-gone", true);
     item.removeAttribute("data-ask");
+    sweeping ||= setTimeout(sweep, SWEEP_MS);
   }
 
-  setInterval(() => {
+  let sweeping;
+  function sweep() {
     for (const [item, due] of leaving) {
       if (!item.isConnected) leaving.delete(item);
       else if (Date.now() > due && !inUse(item)) withoutJumps(() => remove(item));
     }
-  }, 500);
+    sweeping = leaving.size && setTimeout(sweep, SWEEP_MS);
+  }
 
   function parse(html) {
     const template = document.createElement("template");
