@@ -113,7 +113,7 @@
     if (!leaving.has(item)) leaving.set(item, Date.now() + delay);
     item.toggleAttribute("data-local-gone", true);
     item.removeAttribute("data-ask");
-    sweeping ||= setTimeout(sweep, SWEEP_MS);
+    if (!sweeping) sweeping = setTimeout(sweep, SWEEP_MS);
   }
 
   let sweeping;
