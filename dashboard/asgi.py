@@ -1,9 +1,11 @@
 import asyncio
+import contextlib
 import os
 from importlib import import_module
 from typing import Any
 
 import django
+from autobahn.exception import Disconnected
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "dashboard.settings")
 django.setup(set_prefix=False)
@@ -24,4 +26,11 @@ _router = ProtocolTypeRouter({"http": with_static_files(Handler()), "websocket":
 async def application(scope: dict[str, Any], receive: Any, send: Any) -> None:
     await asyncio.shield(runtime.start())
     is_mcp = scope["type"] == "http" and scope["path"].rstrip("/") == "/mcp"
-    await (endpoint if is_mcp else _router)(scope, receive, send)
+
+    async def send_unless_closing(message: dict[str, Any]) -> None:
+        with contextlib.suppress(
+            Disconnected
+        ):  # Daphne tells of a socket's end only some time after it began to close.
+            await send(message)
+
+    await (endpoint if is_mcp else _router)(scope, receive, send_unless_closing)

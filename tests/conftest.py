@@ -17,8 +17,10 @@ from tests.support.webhook import Webhook
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
 Deck.starts_prepared = True
-# An OpenCode that lives for minutes spends more time on optimising its code than it gains.
-Lab.variables = {"BUN_JSC_useDFGJIT": "0", "BUN_JSC_numberOfGCMarkers": "1"}
+# An OpenCode that lives for minutes gains only from optimising its hottest code, and only from the first stage of that.
+_JIT = {"useFTLJIT": "0", "numberOfGCMarkers": "1"}
+_JIT |= {f"thresholdForOptimize{when}": "5000" for when in ("AfterWarmUp", "AfterLongWarmUp", "Soon")}
+Lab.variables = {f"BUN_JSC_{name}": value for name, value in _JIT.items()}
 
 
 def pytest_addoption(parser):
@@ -62,7 +64,7 @@ def lab(shared_lab, opencode):
     shared_lab(opencode).reset()
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def _shared_deck(shared_lab, tmp_path_factory):
     with contextlib.ExitStack() as stack:
 
@@ -77,7 +79,7 @@ def _shared_deck(shared_lab, tmp_path_factory):
 
 @pytest.fixture
 def deck(_shared_deck, lab):
-    """A fleetdeck that follows `lab`, and that the tests share."""
+    """A fleetdeck that follows `lab`, and that a file's tests share."""
     deck = _shared_deck(lab)
     becomes(lambda: [deck.items(path) for path in ("/sessions", "/asks", "/findings")], [[], [], []])
     logged = len(deck.log)

@@ -14,7 +14,7 @@ from tests.support.waiting import becomes, until
 
 PAGES = ["/", "/inbox", "/review", "/costs", "/costs/steps", "/models", "/activity", "/settings", "/launch"]
 PHONE = {"viewport": {"width": 390, "height": 844}, "has_touch": True, "is_mobile": True}
-AUDIT = """async () => (await axe.run()).violations
+AUDIT = """async () => (await axe.run({ resultTypes: ["violations"] })).violations
     .map(({ id, nodes }) => `${id}: ${nodes[0].html.slice(0, 160)} ${nodes[0].any[0]?.message ?? ""}`)"""
 
 

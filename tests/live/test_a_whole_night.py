@@ -100,7 +100,10 @@ def test_every_tree_ends_or_is_at_its_cap_with_no_ask_open_and_every_decision_on
         "Over deployer": [("shell: echo deploy", "Rejected", "permissions: reject")],
     }
     assert deck.stored("SELECT COUNT(*) FROM sessions_app_ask") == [(3,)]
-    assert {finding["kind"] for finding in deck.findings()} - {"unreachable"} == {"over_budget"}
-    alerted = {alert["kind"] for message in webhook.got for alert in message["alerts"]}
-    assert "over_budget" in alerted
-    assert not alerted & {"stalled", "failed", "cut_off"}
+    becomes(lambda: {finding["kind"] for finding in deck.findings()} - {"unreachable"}, {"over_budget"})
+
+    def alerted():
+        return {alert["kind"] for message in webhook.got for alert in message["alerts"]}
+
+    until(lambda: "over_budget" in alerted())
+    assert not alerted() & {"stalled", "failed", "cut_off"}

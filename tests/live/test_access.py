@@ -1,9 +1,12 @@
 import json
 import stat
+from socket import create_connection
 
 import psutil
 import pytest
+from websockets.client import ClientProtocol
 from websockets.exceptions import ConnectionClosed, InvalidStatus
+from websockets.uri import parse_uri
 
 from tests.support.deck import cookie_header
 from tests.support.lab import SLEEPING
@@ -86,3 +89,20 @@ def test_a_refusal_names_its_cause(deck, lab):
     assert deck.refusal("/sessions", method="GET", limit=0)[0] == 422
     assert deck.refusal("/nowhere", method="GET")[0] == 404
     assert deck.post(f"/sessions/{session}/stop")["results"] == {session: "already_idle"}
+
+
+def test_a_push_to_a_socket_that_is_closing_logs_nothing(deck):
+    slow = ClientProtocol(parse_uri(f"ws://127.0.0.1:{deck.port}/ws"), origin=deck.url)
+    request = slow.connect()
+    request.headers["Cookie"] = cookie_header(deck.cookies())
+    slow.send_request(request)
+    with create_connection(("127.0.0.1", deck.port), timeout=15) as connection:
+        connection.sendall(b"".join(slow.data_to_send()))
+        while not slow.events_received():
+            slow.receive_data(connection.recv(4096))
+        slow.send_text(b'{"show": ["trees"]}')
+        slow.send_text(b"This makes the server begin to close.")
+        connection.sendall(b"".join(slow.data_to_send()))
+        while received := connection.recv(4096):  # It never answers the close, so the server has to give up.
+            slow.receive_data(received)
+    assert (slow.close_rcvd.code, deck.log) == (4400, "")

@@ -14,6 +14,7 @@ from django.db import connections
 from django.db.migrations.loader import MigrationLoader
 from django.urls import get_resolver
 from django.utils.functional import empty
+from pydantic import BaseModel
 
 from sessions_app.opencode.secrets import masked
 
@@ -32,6 +33,10 @@ with tempfile.TemporaryDirectory() as folder:
     django.setup(set_prefix=False)
     for name in _MODULES.split():
         import_module(name)
+    for module in [module for name, module in sys.modules.items() if name.startswith("sessions_app.opencode")]:
+        for model in list(vars(module).values()):
+            if isinstance(model, type) and issubclass(model, BaseModel) and model is not BaseModel:
+                model.model_rebuild()  # which is otherwise put off until its first use
     MigrationLoader(None)
     get_resolver().reverse_dict  # noqa: B018
     masked("The rules are compiled at their first use.")
