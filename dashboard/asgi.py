@@ -28,9 +28,7 @@ async def application(scope: dict[str, Any], receive: Any, send: Any) -> None:
     is_mcp = scope["type"] == "http" and scope["path"].rstrip("/") == "/mcp"
 
     async def send_unless_closing(message: dict[str, Any]) -> None:
-        with contextlib.suppress(
-            Disconnected
-        ):  # Daphne tells of a socket's end only some time after it began to close.
+        with contextlib.suppress(Disconnected):  # Daphne tells of a socket's end only once it has closed.
             await send(message)
 
     await (endpoint if is_mcp else _router)(scope, receive, send_unless_closing)

@@ -152,6 +152,11 @@ class Session(Billed):
         indexes = [
             models.Index(fields=["parent_id", "tree_updated"], name="session_children"),
             models.Index(fields=["root_id", "created"], name="session_tree"),
+            models.Index(
+                fields=["parent_id", "tree_updated", "tree_working", "deleted", "tree_cost", "state", "id"],
+                condition=Q(parent_id=None),
+                name="session_roots",
+            ),
             models.Index(fields=["created", "id"], name="session_created"),
             models.Index(fields=["state", "root_id"], name="session_state"),
             # Narrow, so that a filter scans this and not the table.
@@ -373,7 +378,10 @@ class TreeTime(models.Model):
 
 
 class Spend(Billed):
-    """A kept sum. `fleet.money` says what the grains and the figures are."""
+    """A kept sum. `fleet.money` says what the grains and the figures are.
+
+    On SQLite the table is WITHOUT ROWID, which Django cannot declare. A migration that remakes it must keep that.
+    """
 
     pk = models.CompositePrimaryKey("grain", "start", "root_id", "leaf", "agent", "directory", "server")
     grain = models.SmallIntegerField()

@@ -1,3 +1,4 @@
+import contextlib
 import json
 import stat
 from socket import create_connection
@@ -103,6 +104,7 @@ def test_a_push_to_a_socket_that_is_closing_logs_nothing(deck):
         slow.send_text(b'{"show": ["trees"]}')
         slow.send_text(b"This makes the server begin to close.")
         connection.sendall(b"".join(slow.data_to_send()))
-        while received := connection.recv(4096):  # It never answers the close, so the server has to give up.
-            slow.receive_data(received)
+        with contextlib.suppress(ConnectionResetError):  # It never answers the close, so the server gives up.
+            while received := connection.recv(4096):
+                slow.receive_data(received)
     assert (slow.close_rcvd.code, deck.log) == (4400, "")
