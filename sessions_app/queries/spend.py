@@ -59,8 +59,8 @@ def statement(spans: Sequence[Span], by: Sequence[str], where: Where, figures: S
         parts, where = [(0, 0, 0, 0)], {}
     values = ", ".join("({:d}, {:d}, {:d}, {:d})".format(*part) for part in parts)
     selects = []
-    for source in ["sessions_app_spend", *([_STEPS] if any(part[1] == STEPLESS.id for part in parts) else [])]:
-        joined = f"{source} AS spend WHERE spend.grain = part.grain AND start >= first AND start < last"
+    for source in [_kept(where), *([f"{_STEPS} AS spend"] if any(part[1] == STEPLESS.id for part in parts) else [])]:
+        joined = f"{source} WHERE spend.grain = part.grain AND start >= first AND start < last"
         joined += _conditions(where)
         if connection.vendor == "postgresql":  # which would rather read the whole table than look each part up
             joined = f"LATERAL (SELECT * FROM {joined} OFFSET 0) AS spend"
@@ -116,6 +116,12 @@ def _health_at_edges(spans: Sequence[Span], by: Sequence[str], where: Where) -> 
                         yield (index, *(values[name] for name in by)), tally._replace(steps=0)
 
 
+def _kept(where: Where) -> str:
+    """For a tree's sums, SQLite would rather sweep those of all trees than look them up."""
+    by_tree = "root_id" in where and connection.vendor == "sqlite"
+    return f"sessions_app_spend AS spend{' INDEXED BY spend_tree' if by_tree else ''}"
+
+
 def _conditions(where: Where) -> str:
     # SQLite uses the index that leaves out the rows with no tree only if the query has that index's very words.
     named = " AND NOT (root_id = '')" if "root_id" in where else ""
@@ -143,7 +149,7 @@ def quarters_with_steps(span: Span, where: Where, wanted: int) -> list[Span]:
     if not all(where.values()):
         return []
     query = f"""
-        SELECT start, steps FROM sessions_app_spend
+        SELECT start, steps FROM {_kept(where)}
         WHERE grain = %s AND start >= %s AND start < %s AND steps > 0 {_conditions(where)}
         ORDER BY start DESC LIMIT %s"""
     rows = rows_of(query, _FINEST.id, *span, *chain(*where.values()), wanted)

@@ -64,6 +64,7 @@ def test_from_launch_through_a_failed_check_to_discard(lab, deck, tab):
     page.get_by_role("link", name="Already there").click()
     expect(button(page, "Put back on Review")).to_be_visible()
     assert "Its worktree was discarded" in deck.page(f"/sessions/{root}").text
+    assert "continue" not in deck.session(root)["controls"]
 
     lab.model.scripts["Ask"] = [calling(shell("echo deploy"))]
     deck.post("/sessions", {"directory": str(shop), "prompt": "Ask", "worktree": True, "check": check})

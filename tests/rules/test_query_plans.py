@@ -44,6 +44,8 @@ def test_no_read_goes_through_all_of_a_table_that_grows(client):
                     slow.append(f"{path}: {step}")
                 elif "command_status (status=?)" in step and "done" in params:
                     slow.append(f"{path}: every command that is done")
-                elif "autoindex_spend" in step and "root_id IN" in query:
+                elif "autoindex_spend" in step:
+                    slow.append(f"{path}: the sums are not stored in the order of their key")
+                elif "spend USING PRIMARY KEY" in step and "root_id IN" in query:
                     slow.append(f"{path}: the sums of every tree")
     assert not slow, "\n".join(slow)
