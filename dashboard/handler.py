@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from asgiref.sync import sync_to_async
 from django.core.handlers.asgi import ASGIHandler
-from django.db import connection
+from django.db import connection, connections
 from django.http import HttpRequest, HttpResponseBase
 
 KEPT_THREADS = 3
@@ -17,17 +17,22 @@ KEPT_THREADS = 3
 class Handler(ASGIHandler):
     def __init__(self) -> None:
         self.load_middleware(is_async=False)
-        self._idle = [ThreadPoolExecutor(1, "request") for _ in range(KEPT_THREADS)]
+        self._idle: list[ThreadPoolExecutor] = []
 
     async def get_response_async(self, request: HttpRequest) -> HttpResponseBase:
-        if not self._idle:  # A request never waits for another. This one gets a thread that ends with it.
-            return await sync_to_async(self.get_response)(request)
-        thread = self._idle.pop()
+        thread = self._idle.pop() if self._idle else ThreadPoolExecutor(1, "request")  # so that none waits for another
         responding = asyncio.create_task(sync_to_async(self._respond, thread_sensitive=False, executor=thread)(request))
-        responding.add_done_callback(lambda _: self._idle.append(thread))
+        responding.add_done_callback(lambda _: self._put_back(thread))
         return await asyncio.shield(responding)  # The thread stays busy even if the client hangs up.
 
     def _respond(self, request: HttpRequest) -> HttpResponseBase:
         if connection.connection and not connection.is_usable():  # The database has restarted.
             connection.close()
         return self.get_response(request)
+
+    def _put_back(self, thread: ThreadPoolExecutor) -> None:
+        if len(self._idle) < KEPT_THREADS:
+            self._idle.append(thread)
+        else:
+            thread.submit(connections.close_all)
+            thread.shutdown(wait=False)

@@ -112,7 +112,7 @@ class MarkReviewed(_OfTree):
             raise Refusal(await reading(reviews.why_unlisted, root))
         if self.ended not in (None, review.ended):
             raise Refusal("That tree has worked again since. Look at it once more.")
-        return Aim([root])
+        return Aim([root], "" if self.reviewed else "Undone")
 
     async def run(self, engine: Engine, job: Job) -> str:
         await _mark(self.session_id, engine.now() if self.reviewed else 0, job.record.actor)

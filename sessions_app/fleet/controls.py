@@ -56,7 +56,7 @@ _ALWAYS = (Control.SWITCH, Control.BUDGET, Control.POLICY)
 
 def controls_of(session: Controlled, *, wrapping_up: bool, discarded: bool = False) -> list[Control]:
     """Return what a person can do to the session now, in the order in which the pages show it."""
-    if session.deleted:
+    if session.deleted or (discarded and not session.tree_working):
         return []
     hold = session.hold
     over_budget = hold is not None and hold["actor_kind"] == "budget"

@@ -88,9 +88,9 @@ def wrapping_up() -> dict[str, int]:
 def when_read(session: Session) -> str:
     """When a steer sent now would be read. Tool names are in backticks."""
     now = session.now or {}
-    if session.state == "asking":
+    if session.asked:
         return "after its question is answered" if now.get("tool") == "question" else "after its ask is settled"
-    if session.state == "blocked":
+    if session.blocked_by:
         return "after its subagent has had its answer and ended"
     return {
         "tool": f"when `{now.get('tool')}` ends",

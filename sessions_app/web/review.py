@@ -81,7 +81,8 @@ def verdict(params: Params) -> Fragments:
     """A root's verdict and its check, on its own page."""
     root = session_in(params)
     found = reviews.verdicts([root.id]).get(root.id)
-    return {"verdict-shown": macros("review").in_brief(root, found, reviews.check_of(root))}
+    gone = bool(reviews.discarded([root]))
+    return {"verdict-shown": macros("review").in_brief(root, found, reviews.check_of(root), gone)}
 
 
 @require_safe

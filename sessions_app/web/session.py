@@ -90,7 +90,7 @@ def _in_app(session: Session) -> str:
         return ""
 
 
-@region("session:{session}", pace=0.1)
+@region("session:{session}", "review:{session}", pace=0.1)
 def buttons(params: Params) -> Fragments:
     session = session_in(params)
     controls = offered([session])[session.id]
@@ -100,7 +100,7 @@ def buttons(params: Params) -> Fragments:
     return {key: macros("session").toolbar(key, session, in_toolbar(session, controls))} if controls else {}
 
 
-@region("session:{session}", pace=0.1)
+@region("session:{session}", "review:{session}", pace=0.1)
 def composer(params: Params) -> Fragments:
     """Draw the buttons below the message field. Each set has its own id, so that a swap counts as a move."""
     session = session_in(params)

@@ -4,7 +4,7 @@
   const ACCESS_CHANGED = 4401;
   const UNDER_WAY = ".glyph:is(.running, .waiting, .asking, .blocked, .retrying, .paused, .queued)";
   const root = document.documentElement;
-  const title = document.title;
+  const loadedTitle = document.title;
   const icon = document.querySelector("link[rel=icon]");
   const plainIcon = icon.href;
   const subscribed = new Set(); // These are all the addresses that this page has ever asked for.
@@ -44,6 +44,7 @@
     const count = Number(document.getElementById("needs-count").dataset.count);
     if (count !== badged) navigator.setAppBadge?.(count).catch(() => {}); // It may be refused until it is installed.
     badged = count;
+    const title = document.querySelector("[data-title]")?.dataset.title ?? loadedTitle;
     const wanted = count ? `(${count}) ${title}` : title;
     if (document.title === wanted) return;
     document.title = wanted;

@@ -1,7 +1,5 @@
 // Clocks tick, and times turn local, here: a pushed fragment holds only the moment.
 (() => {
-  const YOUNG_MS = 10000;
-  const SLOW_BEATS = 5;
   let skew = Number(document.documentElement.dataset.now) - Date.now();
   if (Math.abs(skew) < 3000) skew = 0;
   // A browser takes 20 ms to load its time zones, so nothing asks for them before the first frame.
@@ -32,8 +30,10 @@
     return formats[formats[2].format(at) === formats[2].format(Date.now()) ? 0 : 1].format(at);
   }
 
+  // Each change of a clock costs a frame, so after ten seconds one that counts up moves in steps of five.
+  const inSteps = (age) => (age < 10000 ? age : age - (age % 5000));
   const wordings = {
-    since: (at, now) => span(now - at, true),
+    since: (at, now) => span(inSteps(now - at), now - at >= 600000),
     ago: (at, now) => (now - at < 60000 ? "just now" : `${span(now - at)} ago`),
     until: (at, now) => (at > now ? `in ${span(at - now + 999, true)}` : "now"),
     local,
@@ -74,13 +74,9 @@
   }
   customElements.define("fd-time", Moment);
 
-  // Each tick costs a frame, so only countdowns and young clocks tick every second.
-  let beat = 0;
   setInterval(() => {
     if (document.hidden) return;
-    const [youngSince, all] = [Date.now() + skew - YOUNG_MS, ++beat % SLOW_BEATS === 0];
-    for (const moment of inSight)
-      if (moment.getAttribute("as") !== "local" && (all || moment.getAttribute("at") > youngSince)) moment.tick();
+    for (const moment of inSight) if (moment.getAttribute("as") !== "local") moment.tick();
   }, 1000);
 
   window.fleetdeck = {

@@ -286,3 +286,10 @@ def test_a_wrong_password_is_named_and_never_shown(lab, new_deck, tab):
     page = tab(deck)
     expect(page.get_by_role("alert")).to_contain_text("refused the password. Set OPENCODE_PASSWORD")
     assert "not-the-one" not in page.content() + deck.log
+
+
+def test_a_tabs_title_follows_a_rename(lab, deck, tab):
+    deck.reaches(session := lab.create("Before"), "idle")
+    page = tab(deck, f"/sessions/{session}")
+    lab.call("PATCH", f"/api/session/{session}", {"title": "After"})
+    expect(page).to_have_title("After · fleetdeck")

@@ -1,4 +1,5 @@
 import re
+import time
 from pathlib import Path
 
 from playwright.sync_api import expect
@@ -64,7 +65,7 @@ def test_from_launch_through_a_failed_check_to_discard(lab, deck, tab):
     page.get_by_role("link", name="Already there").click()
     expect(button(page, "Put back on Review")).to_be_visible()
     assert "Its worktree was discarded" in deck.page(f"/sessions/{root}").text
-    assert "continue" not in deck.session(root)["controls"]
+    assert deck.session(root)["controls"] == []
 
     lab.model.scripts["Ask"] = [calling(shell("echo deploy"))]
     deck.post("/sessions", {"directory": str(shop), "prompt": "Ask", "worktree": True, "check": check})
@@ -77,3 +78,17 @@ def test_from_launch_through_a_failed_check_to_discard(lab, deck, tab):
     page.get_by_label("Prompt").focus()
     expect(page.locator("[name=check]")).to_have_value(check)
     expect(page.locator("[name=model]")).to_have_value("lab/big")
+
+
+def test_a_second_click_on_reviewed_does_not_land_on_the_next_tree(lab, deck, tab):
+    first, _ = (lab.launch(title, title) for title in ("First", "Second"))
+    until(lambda: len(deck.items("/reviews")) == 2)
+    page = tab(deck, f"/review/{first}")
+    page.clock.install()
+    page.clock.pause_at(time.time() + 5)  # so that the second click is soon enough, however slow the machine
+    with page.expect_navigation():
+        button(page, "Reviewed").click()
+    expect(button(page, "Reviewed")).to_have_css("pointer-events", "none")
+    page.clock.resume()
+    button(page, "Reviewed").click()
+    expect(page.get_by_text("Nothing to review")).to_be_visible()

@@ -6,12 +6,14 @@ import json
 import random
 import resource
 import time
+from socket import create_connection
 
 import psutil
 import pytest
 
 from sessions_app.demo.model import Reply, shell
 from sessions_app.demo.sandbox import free_port
+from sessions_app.opencode.connection import ANSWER_SECONDS
 from tests.support import packages
 from tests.support.deck import ROOT, pushed
 from tests.support.faults import hang_up, status
@@ -163,3 +165,19 @@ def test_every_subagent_in_the_background_as_from_2_3(lab, deck):
         asker: "stopped",
     }
     becomes(lambda: (deck.states(root, middle, asker), lab.active()), (["held"] * 3, set()))
+
+
+def test_reads_that_hang_or_are_abandoned_hold_up_no_other_request(lab, proxy, proxied):
+    proxied.reaches(session := lab.create("Read by many"), "idle")
+    arrived, release = proxy.pause("GET .*/message")
+    request = f"GET /api/v1/sessions/{session}/transcript HTTP/1.1\r\nHost: localhost\r\n"
+    request += f"Authorization: Bearer {proxied.token()}\r\n\r\n"
+    with contextlib.ExitStack() as readers:
+        for _ in range(20):
+            readers.enter_context(create_connection(("127.0.0.1", proxied.port))).sendall(request.encode())
+        assert arrived.wait(15)
+        assert proxied.http.get("/healthz", timeout=ANSWER_SECONDS / 2).is_success
+    assert proxied.http.get("/healthz", timeout=ANSWER_SECONDS / 2).is_success
+    release.set()
+    assert proxied.items(f"/sessions/{session}/transcript") == []
+    assert proxied.log == ""
