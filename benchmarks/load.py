@@ -5,6 +5,7 @@ python -m benchmarks.load [meeting | tree | rules | streams | tabs | team ...]
 
 import asyncio
 import contextlib
+import functools
 import html
 import json
 import re
@@ -90,7 +91,9 @@ def tree():
         with working([server], 100, 0):
             for name, rows in (("300 rows", 300), ("all 2,000 rows", 2000)):
                 path, page = f"/sessions/{server.root}?rows={rows}", signed_in(browser, deck).new_page()
-                yield f"Its page with {name}: served, ms", milliseconds(lambda path=path: deck.page(path), 5)
+                read = functools.partial(deck.page, path)
+                yield f"Its page with {name}: served for the first time, ms", milliseconds(read)
+                yield "…served again, ms", milliseconds(read, 5)
                 page.goto(path)
                 yield "…painted, ms", painted(page)
                 time.sleep(2)

@@ -137,7 +137,7 @@ def list_activity(
     """Every command, newest first."""
     about = session_in({"session": session}) if session else None
     wanted = activity.ActivityFilter(**picked(request.GET, "q", "kind", "status", "actor"), session=about)
-    return paged(request, commands_out(list(wanted.matches()[offset : offset + limit + 1])), offset, limit, dict)
+    return paged(request, commands_out(wanted.newest_first(offset, limit + 1)), offset, limit, dict)
 
 
 @router.get("/activity/{slug:command_id}", auth=VIEWER, response=CommandOut)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models import Exists, F, OuterRef, Q, QuerySet
 
 from sessions_app.fleet.results import Result, Status
 from sessions_app.models import Cause, Hold, InboxItem, Record, Session
@@ -12,10 +12,13 @@ from sessions_app.models.commands import folded
 from sessions_app.models.tables import table
 from sessions_app.queries import steps
 
+RECENT = 5000  # commands, among which a search looks first
+
 
 @dataclass(frozen=True)
 class ActivityFilter:
     q: str = ""
+    id: str = ""
     kind: str = ""
     status: str = ""
     actor: str = ""  # a name, or a kind of actor
@@ -23,7 +26,7 @@ class ActivityFilter:
 
     def matches(self) -> QuerySet[Record]:
         found = Record.objects.filter(
-            **{name: getattr(self, name) for name in ("kind", "status") if getattr(self, name)}
+            **{name: getattr(self, name) for name in ("id", "kind", "status") if getattr(self, name)}
         )
         if self.actor:
             causes = [cause for cause in Cause if cause.kind == self.actor.casefold()]
@@ -36,7 +39,16 @@ class ActivityFilter:
             if not session.parent_id:  # which spares a look-up for each command
                 reached = Q(root_id=session.id) | reached
             found = found.filter(reached, root_id__in=[session.root_id, Record.MANY_TREES])
-        return found.order_by("-created", "-id")
+        return found
+
+    def newest_first(self, skip: int, limit: int) -> list[Record]:
+        found = self.matches().order_by("-created", "-id")
+        if self.q and (recent := Record.objects.order_by("-created").values_list("created")[RECENT:].first()):
+            if len(page := list(found.filter(created__gt=recent[0])[skip:][:limit])) == limit:
+                return page
+            # The words are rare, and sweeping the table takes half as long as walking all of its index by age.
+            found = found.order_by((F("created") + 0).desc(), "-id")
+        return list(found[skip:][:limit])
 
 
 _WAKING = (Result.CONTINUED, Result.PARENT_ASKED)

@@ -24,7 +24,7 @@ _STEPS_BY_COLUMN = """
     SELECT session_id, MIN(started), MIN(dispatched), CAST(MIN(dispatched) + SUM(streamed - dispatched) AS bigint),
         CAST(MIN(dispatched) + SUM(ended - dispatched) AS bigint), MAX(retry_due), awaits, MAX(cut_off), MAX({retries})
     FROM sessions_app_step WHERE (ended = 0 OR ended > {start}) AND session_id IN ({ids})
-    GROUP BY session_id, awaits, {column}, CASE
+    GROUP BY {column}, session_id, awaits, CASE
         WHEN started >= {start} AND started = dispatched AND streamed BETWEEN dispatched AND ended
             AND {column} = (ended - {start}) * {columns} / {length} AND {column} NOT IN ({asking})
         THEN '' ELSE id END"""

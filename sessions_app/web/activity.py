@@ -45,10 +45,9 @@ def activity_page(request: HttpRequest) -> HttpResponse:
 @region("commands", "receipts")
 def activity(params: Params) -> Fragments:
     session = session_in(params) if "session" in params else None
-    wanted = queries.ActivityFilter(**picked(params, *FILTERS), session=session)
-    matches = wanted.matches().filter(id=params["id"]) if "id" in params else wanted.matches()
+    wanted = queries.ActivityFilter(**picked(params, *FILTERS, "id"), session=session)
     page_number = number(params, "page", 1)
-    found = list(matches[(page_number - 1) * COMMANDS_A_PAGE :][: COMMANDS_A_PAGE + 1])
+    found = wanted.newest_first((page_number - 1) * COMMANDS_A_PAGE, COMMANDS_A_PAGE + 1)
     fragments = _entries(found[:COMMANDS_A_PAGE], None if "id" in params else RESULTS_SHOWN)
     path, kept = (
         (f"/sessions/{session.id}", {"tab": "activity"}) if session else ("/activity", picked(params, *FILTERS))

@@ -10,9 +10,9 @@ from sessions_app.fleet import terms
 from sessions_app.mirror.indexing import index_some
 from sessions_app.mirror.retention import prune_some
 from sessions_app.mirror.store import store
-from sessions_app.models import Excerpt, SearchEntry, Server, Session
+from sessions_app.models import Excerpt, Record, SearchEntry, Server, Session
 from sessions_app.models.search import ids_with
-from sessions_app.queries import rows, search
+from sessions_app.queries import activity, rows, search
 from sessions_app.queries.sessions import Filter
 from tests.support.events import born, call, event, facts_of, of_step, step_started, tokens
 
@@ -225,3 +225,14 @@ def test_filters_and_pages_agree_with_a_plain_scan(tell):
     SearchEntry.objects.all().delete()
     assert found("ses_", 1000) == list(parents)[::-1]
     assert len(list(search.hits(Filter("ses_"), a_tree=1))) == 60
+
+
+@pytest.mark.django_db
+def test_activity_is_paged_alike_whether_its_words_are_common_or_only_in_old_commands():
+    count = activity.RECENT + 100
+    words = [f"common{' old' * (n < 60)}{' seldom' * (n % 500 == 0)}" for n in range(count)]
+    made = (Record(id=f"{n:05}", server=1, created=n // 2, search=text) for n, text in enumerate(words))
+    Record.objects.bulk_create(made)
+    for word, skip in itertools.product(("common", "old", "seldom", "none"), (0, 8, activity.RECENT - 3)):
+        expected = [f"{n:05}" for n in reversed(range(count)) if word in words[n]][skip:][:5]
+        assert [one.id for one in activity.ActivityFilter(q=word).newest_first(skip, 5)] == expected
