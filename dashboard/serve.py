@@ -12,6 +12,7 @@ from typing import Any
 from dashboard.folders import Problem
 
 M_ARENA_MAX = -8
+TRIM_SECONDS = 5
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 SOCKET_MESSAGE_BYTES = 64 * 2**20  # Daphne applies it to pushes too, and a region can be thousands of rows
 
@@ -44,6 +45,7 @@ def serve(listener: socket.socket, ready: Callable[[], None]) -> None:
     from daphne.server import Server, twisted_loop
     from twisted.internet import reactor as untyped_reactor
     from twisted.internet.defer import Deferred
+    from twisted.internet.task import LoopingCall
 
     from dashboard import runtime
     from dashboard.asgi import application
@@ -67,14 +69,14 @@ def serve(listener: socket.socket, ready: Callable[[], None]) -> None:
             "before", "shutdown", lambda: Deferred.fromFuture(twisted_loop.create_task(runtime.wind_down()))
         )
         twisted_loop.call_soon(runtime.start)
+        if _GLIBC:  # It would keep what a burst of work has freed.
+            LoopingCall(_GLIBC.malloc_trim, 0).start(TRIM_SECONDS)
         ready()
 
     warm_up()
     # An ask passes through three threads, and each would otherwise wait up to 5 ms for its turn.
     sys.setswitchinterval(0.001)
     gc.collect()  # a first start leaves much behind, and what is frozen is never freed
-    if _GLIBC:
-        _GLIBC.malloc_trim(0)
     gc.freeze()  # so that a full collection, which stops everything, has little to look at
     gc.set_threshold(10_000)  # at the usual 700, a large page is held up by hundreds of collections
     gc.enable()

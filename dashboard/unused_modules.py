@@ -1,4 +1,4 @@
-"""Keeps libraries from importing parts that fleetdeck never uses. Together they take 23 MB.
+"""Keeps libraries from importing parts that fleetdeck never uses. Together they take about 30 MB.
 
 Import this before those libraries.
 """
@@ -14,10 +14,12 @@ _OPTIONAL = [
     "_nvx_utf8validator",  # Autobahn's accelerator for what a socket receives, which here is a few bytes
     "_nvx_xormasker",
     "httpx._main",  # httpx's command line
+    "uvicorn",  # The MCP SDK's streams would ask it whether it is shutting down.
 ]
 # These must be there to be imported, and nothing in them is called.
 _NEVER_CALLED = [
-    "autobahn.twisted.wamp",  # It brings the cryptography package.
+    "autobahn.twisted.wamp",  # This and the next each bring the cryptography package.
+    "mcp.server.request_state",  # Only the SDK's high-level server uses it.
     "requests",  # detect-secrets can try a secret on its vendor. Apprise runs in a process of its own.
 ]
 

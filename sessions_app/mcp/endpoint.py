@@ -45,5 +45,8 @@ def _started() -> asyncio.Future[Any]:
             ready.set_result(manager)
             await asyncio.Future()
 
-    spawn(keep_open())
+    # If the SDK cannot start, the log says why, and calls fail instead of waiting for ever.
+    spawn(keep_open()).add_done_callback(
+        lambda _: ready.done() or ready.set_exception(RuntimeError("MCP did not start."))
+    )
     return ready
