@@ -87,7 +87,9 @@ def measure(lab, size):
         figures["`/metrics`"] = milliseconds(deck.metrics, 5)
         figures["Memory afterwards, MB"] = megabytes(deck)
         figures["Idle, % of a core"] = core_share(deck, 30)
-        figures["`/costs.csv?range=all`"] = milliseconds(lambda: deck.page("/costs.csv?range=all").raise_for_status())
+        figures["`/costs.csv?range=all`"] = milliseconds(
+            lambda: deck.page("/costs.csv?range=all").raise_for_status(), 3
+        )
         figures["…to its first byte"] = first_byte(deck, "/costs.csv?range=all")
         deck.stop()
         figures["From the command to listening"] = milliseconds(lambda: deck.start(live=False))
