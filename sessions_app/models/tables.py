@@ -18,9 +18,10 @@ _parse = json.JSONDecoder().raw_decode  # On short values, `json.loads` takes tw
 
 
 class Table(Generic[Row]):
-    def __init__(self, model: type[Row]) -> None:
+    def __init__(self, model: type[Row], deferred: Collection[str] = ()) -> None:
+        """As with the ORM's `defer`, a column in `deferred` is read only if it is used."""
         self.model = model
-        fields = model._meta.concrete_fields
+        fields = [field for field in model._meta.concrete_fields if field.attname not in deferred]
         self.columns = [field.attname for field in fields]
         self.values: Callable[[Row], tuple[Any, ...]] = operator.attrgetter(*self.columns)
         self._json = [index for index, field in enumerate(fields) if isinstance(field, models.JSONField)]

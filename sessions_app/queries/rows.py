@@ -11,7 +11,7 @@ from django.db.models import Exists, OuterRef, Q
 from sessions_app.fleet.states import ENDED_EARLY
 from sessions_app.fleet.trees import walk
 from sessions_app.models import Session
-from sessions_app.models.tables import marks, table
+from sessions_app.models.tables import Table, marks, table
 from sessions_app.queries import search, sessions
 from sessions_app.queries.projects import Project, Projects
 from sessions_app.queries.sessions import Filter
@@ -22,6 +22,9 @@ MOST_ROWS = 20_000
 FEWEST_ROWS_A_TREE = 8
 MANY_MATCHES = 20_000
 SMALL_TREE = 60  # on its own page, a tree up to this size folds nothing
+_UNSHOWN = """account said search last_error unpriced_models context input output reasoning cache_read cache_write
+    stale filled pruned texts_read forked archived seen_running step_id outcome started updated"""
+_shown_parts = Table(Session, _UNSHOWN.split())
 
 
 class Row(NamedTuple):
@@ -160,7 +163,7 @@ def _unfolded(root: Session, opened: Set[str], room: int, also: list[Session] | 
         parents = [*opened, ""]
         shown = f"tree_working > 0 OR tree_held > 0 OR parent_id IN ({marks(parents)})"
         condition = f"root_id = %s AND id != root_id AND NOT deleted AND ({shown}) ORDER BY created LIMIT %s"
-        members = table(Session).where(condition, root.id, *parents, room + 1)
+        members = _shown_parts.where(condition, root.id, *parents, room + 1)
     by_id = {member.id: member for member in [*members[:room], *(also or ())]}
     return _lines(root, list(by_id.values()), opened, cut=len(members) > room)
 

@@ -1,5 +1,6 @@
 """What a session is doing, in the one line that its row and its heading show."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -51,7 +52,7 @@ def doing(
         return _held(session.hold or {}, running=session.running)
     if state == State.ASKING:
         about = one_line((session.now or {}).get("input", ""), 80)
-        return Doing(f"Asking: {about}" if about else "Asking", "tag warn what", " · " + moment(session.asked, "since"))
+        return Doing(f"Asking: {about}" if about else "Asking", "tag warn what", _since(session.asked))
     if wrap_up_due:
         return Doing("Wrapping up · stops " + moment(wrap_up_due, "until"), "tag warn")
     if state == State.BLOCKED:
@@ -66,6 +67,11 @@ def doing(
     if flag:
         return Doing(flag.text, "tag bad", title=flag.headline)
     return _running(state, session.now) if session.now else _at_rest(session)
+
+
+@functools.lru_cache(4096)  # Joining markup is a third of what an unchanged row costs.
+def _since(at: int) -> str:
+    return " · " + moment(at, "since")
 
 
 def _held(hold: Mapping[str, Any], *, running: bool) -> Doing:
@@ -88,7 +94,7 @@ def _at_gate(session: Session, gate: Mapping[str, Any], fleet_cap: str) -> Doing
 def _running(state: str, now: Mapping[str, Any]) -> Doing:
     if state == State.RETRYING:
         return Doing(f"{now['status'] or 'Error'} · try {now['count']} " + moment(now["due"], "until"), "tag warn")
-    since = " · " + moment(now["since"], "since")
+    since = _since(now["since"])
     if now["doing"] == "tool":
         tool = "" if now["tool"] == "shell" and now["input"] else now["tool"]
         others = f" +{now['count'] - 1}" if now["count"] > 1 else ""

@@ -65,6 +65,6 @@ def live(
     drawn, wanted = at_address(address)
     draw = async_to_sync(drawn.draw) if iscoroutinefunction(drawn.draw) else drawn.draw
     found: Fragments = draw(wanted) if drawn.on_load and not later else {}
-    fragments = "".join(html for html in found.values() if not is_parting(html))
+    fragments = [html for html in found.values() if not is_parting(html)]
     marks = Markup('data-region="{}" data-served="{}"').format(address, ticket_for(found))
-    return Markup(f"<{element} {marks} {attributes}>{fragments}</{element}>")
+    return Markup("".join([f"<{element} {marks} {attributes}>", *fragments, f"</{element}>"]))

@@ -55,7 +55,7 @@ class RowView(NamedTuple):
     doing: Doing
     verdict: Markup | str
     glyph: Markup
-    strip: Markup
+    strip: tuple[Markup, ...]
     swatch: Markup
     serving: str
     serving_hint: str
@@ -64,7 +64,7 @@ class RowView(NamedTuple):
     tree_spend: tuple[int, int]
     meter: Meter | None
     offers: str  # When this changes, the browser ignores clicks on the row for a moment.
-    buttons: Markup
+    buttons: Markup  # They have _ANY_SESSION for the id.
 
 
 def _marked(match: search.Match) -> Markup:
@@ -78,7 +78,7 @@ def _drawn(view: RowView) -> str:
     if kept is None or kept[0] != shows:
         if len(_rows) >= ROWS_KEPT:
             _rows.clear()
-        kept = _rows[view.id] = shows, macros("rows").row(view)
+        kept = _rows[view.id] = shows, str(macros("rows").row(view)).replace(_ANY_SESSION, escape(view.id))
     return kept[1]
 
 
@@ -101,8 +101,8 @@ def draw_rows(
     glyph, swatch, tag, step_swatch = map(functools.cache, shared)
 
     @functools.cache
-    def buttons(*in_row: Button) -> str:
-        return "".join([parts.button(control, _ANY_SESSION) for control in in_row])
+    def buttons(*in_row: Button) -> Markup:
+        return Markup("".join([parts.button(control, _ANY_SESSION) for control in in_row]))
 
     def toggled(session_id: str) -> str:
         return href(open=",".join(sorted(opened ^ {session_id})))
@@ -148,7 +148,7 @@ def draw_rows(
             ),
             verdict=tag(verdicts[session.id]) if session.id in verdicts else "",
             glyph=glyph(shown_state(session)),
-            strip=Markup("".join([step_swatch(served, mark) for _, _, served, mark in session.strip])),
+            strip=tuple([step_swatch(served, mark) for _, _, served, mark in session.strip]),
             swatch=swatch(session.leaf),
             serving=short_name(session.serving),
             serving_hint=f"{leaf}, switching to {session.model}" if session.switched else leaf,
@@ -157,7 +157,7 @@ def draw_rows(
             tree_spend=(session.tree_cost, session.tree_unpriced),
             meter=meter,
             offers=f"{session.held:d}{session.tree_working > 0:d}{asking:d}{Control.RESUME in controls[session.id]:d}",
-            buttons=Markup(buttons(*in_row).replace(_ANY_SESSION, escape(session.id))),
+            buttons=buttons(*in_row),
         )
 
     fragments, ended_early = {}, rows.ended_early_in_folds(found)
