@@ -40,13 +40,13 @@ def _started() -> asyncio.Future[Any]:
     ready = asyncio.get_running_loop().create_future()
 
     async def keep_open() -> None:
-        manager = (await asyncio.to_thread(import_module, "sessions_app.mcp.protocol")).manager()
+        try:
+            manager = (await asyncio.to_thread(import_module, "sessions_app.mcp.protocol")).manager()
+        except Exception as error:  # Calls fail with it, and do not wait for ever.
+            return ready.set_exception(error)
         async with manager.run():  # in place of the lifespan that Daphne lacks
             ready.set_result(manager)
             await asyncio.Future()
 
-    # If the SDK cannot start, the log says why, and calls fail instead of waiting for ever.
-    spawn(keep_open()).add_done_callback(
-        lambda _: ready.done() or ready.set_exception(RuntimeError("MCP did not start."))
-    )
+    spawn(keep_open())
     return ready
