@@ -7,7 +7,9 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 from django.db import DEFAULT_DB_ALIAS, connection, models
+from django.db.backends.signals import connection_created
 from django.db.models.base import ModelState
+from django.dispatch import receiver
 
 Row = TypeVar("Row", bound=models.Model)
 _IDS_AT_ONCE = 500
@@ -83,6 +85,13 @@ def rows_of(query: str, *params: Any) -> list[tuple[Any, ...]]:
     with connection.cursor() as cursor:
         cursor.execute(query, params)
         return list(cursor.fetchall())
+
+
+@receiver(connection_created)
+def _without_jit(connection: Any, **_: Any) -> None:
+    """PostgreSQL would spend 140 ms on compiling a query for a range's edges, which then takes 1 ms."""
+    if connection.vendor == "postgresql":
+        connection.cursor().execute("SET jit = off")
 
 
 def take_turn() -> None:

@@ -14,6 +14,7 @@ from sessions_app.fleet.money import OUTSIDE, QUARTER, UNDATED
 from sessions_app.fleet.periods import Period
 from sessions_app.mirror.store import store
 from sessions_app.models import Server, Session, Step
+from sessions_app.models.tables import rows_of
 from sessions_app.opencode import facts, translate, wire
 from sessions_app.queries import costs, spend
 from tests.support import events
@@ -196,3 +197,8 @@ def test_a_run_that_is_heard_of_after_its_end_does_not_start_again():
     )
     store(server, events.facts_of([events.born("ses_1", START, None, "/a"), ended, started]))
     assert not Session.objects.get().running
+
+
+@pytest.mark.django_db
+def test_postgresql_compiles_no_query():
+    assert connection.vendor == "sqlite" or rows_of("SHOW jit") == [("off",)]
