@@ -34,6 +34,7 @@ from sessions_app.tasks import first_to_end, reading, set_within, writing
 LOOK = 10 * clock.SECOND
 REST_SECONDS = 0.05  # between two reports, however often the gate asks to be read
 UPDATE_SECONDS = 0.5  # for which OpenCode may run no gate while it loads a new one
+HANDOVER = 5 * clock.SECOND  # within which a new token for the tools reaches the gate
 DISTRUST = clock.MINUTE  # after a gate has let a request through on an error, its caps are kept from outside
 
 
@@ -284,16 +285,21 @@ def own_name() -> str:
 async def bring_tools(gate: GateClient, row: Gate, report: Report) -> None:
     """Give the agents' tools to a gate that was installed from here, unless it has another fleetdeck's."""
     url = mcp_config(settings.PUBLIC_URL, "")["servers"]["fleetdeck"]["url"]
-    if row.written and report.tools != url and report.tools in ("", row.tools):
-        secret = await writing(_new_token, row.id, url, gate.client.address.url)
+    wanted = row.written and report.tools != url and report.tools in ("", row.tools)
+    if wanted and (secret := await writing(_new_token, row.id, url, gate.client.address.url)):
         await gate.enable(mcp_config(settings.PUBLIC_URL, secret)["servers"])
         hub.publish("access")
 
 
 @transaction.atomic
 def _new_token(server: int, url: str, where: str) -> str:
+    """Return nothing while another process hands one over, or the gate could be left with the one that is revoked."""
     row = Gate.objects.filter(id=server)
-    Token.objects.filter(id__in=row.values("token")).delete()
+    its_url = row.select_for_update().get().tools
+    earlier = Token.objects.filter(id__in=row.values("token"))
+    if its_url == url and earlier.filter(created__gt=clock.now() - HANDOVER).exists():
+        return ""
+    earlier.delete()
     token, secret = Token.issue(role=Role.AGENT, name=f"The gate on {where.partition('://')[2]}")
     row.update(token=token.id, tools=url)
     return secret

@@ -43,7 +43,8 @@ def _started() -> asyncio.Future[Any]:
         try:
             manager = (await asyncio.to_thread(import_module, "sessions_app.mcp.protocol")).manager()
         except Exception as error:  # Calls fail with it, and do not wait for ever.
-            return ready.set_exception(error)
+            ready.set_exception(error)
+            return
         async with manager.run():  # in place of the lifespan that Daphne lacks
             ready.set_result(manager)
             await asyncio.Future()

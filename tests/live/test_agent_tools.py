@@ -30,7 +30,7 @@ def _connected(tmp_path_factory, binary):
             lab.config |= json.loads(deck.output("connect"))
             lab.start()
             deck.wait_until_live()
-            until(lambda: tools_status(lab, "shop") == "connected", 30)
+            lab.wait_for_tools()
             assert "No agent has called yet" in deck.page("/settings").text
             yield lab, deck
         finally:

@@ -12,8 +12,7 @@ from tests.support.waiting import becomes, until
 def test_the_model_that_served_is_shown_wherever_a_leaf_is_and_its_headroom_raises_a_finding(gated):
     lab, deck = gated
     limits = {"x-ratelimit-limit-tokens": "100", "x-ratelimit-remaining-tokens": "15"}
-    where = {"location[directory]": str(lab.project("shop"))}
-    becomes(lambda: [server["status"]["status"] for server in lab.call("GET", "/api/mcp", **where)], ["connected"])
+    lab.wait_for_tools()
     steps = [
         calling(shell("true"), served="big-2026-01-31"),
         calling(Call("fleetdeck_model_current", {}), served="acme/owl"),

@@ -1,13 +1,20 @@
+import asyncio
+from types import SimpleNamespace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sessions_app.accounts.access import token_in
+from sessions_app.engine.gates import bring_tools
 from sessions_app.fleet import catalog, headroom
 from sessions_app.fleet.gating import Held, hold_rules, pause_over
 from sessions_app.fleet.preferences import Policy
 from sessions_app.fleet.served import is_same_model
 from sessions_app.fleet.trees import lineage
+from sessions_app.models import Gate
 from sessions_app.opencode import wire
+from sessions_app.opencode.gate.report import Report
 
 AT = 1_800_000_000_000
 PATHS = ["/a/", "/a/b/", "/a/b/c/", "/a/b/c/d/", "/a/e/", "/f/"]
@@ -92,3 +99,18 @@ def test_a_fallback_is_read_as_people_type_it():
     typed = Policy(fallback=" LAB/Big#High,  spark nowhere/x").fallback
     spelt = [catalog.spelt_as(name, {"lab/big", "pool/spark"}) for name in typed]
     assert (spelt, Policy(fallback="None").fallback) == (["lab/big#high", "pool/spark", "nowhere/x"], [])
+
+
+@pytest.mark.django_db(transaction=True)
+def test_of_two_that_bring_the_tools_at_once_one_hands_over_a_token_and_it_is_good():
+    row, given = Gate.objects.create(id=1, written="loaded"), []
+
+    async def enable(servers):
+        given.append(servers["fleetdeck"]["headers"]["Authorization"])
+
+    async def both():
+        gate = SimpleNamespace(enable=enable, client=SimpleNamespace(address=SimpleNamespace(url="http://there")))
+        await asyncio.gather(*(bring_tools(gate, row, Report()) for _ in range(2)))
+
+    asyncio.run(both())
+    assert [token_in(header).role for header in given] == ["agent"]

@@ -118,6 +118,16 @@ class Lab(Sandbox):
     def finishes(self, session_id):
         until(lambda: self.info(session_id).get("outcome") == "succeeded" and session_id not in self.active())
 
+    def wait_for_tools(self):
+        """OpenCode offers an MCP server's tools only some time after it calls that server connected."""
+
+        def offered():
+            self.finishes(probe := self.launch("Probe", "Probe"))
+            self.call("DELETE", f"/api/session/{probe}")
+            return "fleetdeck_model_current" in self.requests(probe)[0].tools
+
+        until(offered, 30)
+
     def shell_processes(self):
         found = []
         for process in psutil.Process(self.process.pid).children(recursive=True):
