@@ -11,6 +11,8 @@ from django.core.handlers.asgi import ASGIHandler
 from django.db import connection, connections
 from django.http import HttpRequest, HttpResponseBase
 
+from sessions_app.tasks import spawn
+
 KEPT_THREADS = 3
 
 
@@ -21,7 +23,8 @@ class Handler(ASGIHandler):
 
     async def get_response_async(self, request: HttpRequest) -> HttpResponseBase:
         thread = self._idle.pop() if self._idle else ThreadPoolExecutor(1, "request")  # so that none waits for another
-        responding = asyncio.create_task(sync_to_async(self._respond, thread_sensitive=False, executor=thread)(request))
+        # A shutdown cancels what was spawned. Else a view that waits on the event loop would keep the process alive.
+        responding = spawn(sync_to_async(self._respond, thread_sensitive=False, executor=thread)(request))
         responding.add_done_callback(lambda _: self._put_back(thread))
         return await asyncio.shield(responding)  # The thread stays busy even if the client hangs up.
 

@@ -13,9 +13,7 @@ from sessions_app.models.mirrored import (
     Server,
     Session,
     Shell,
-    Spend,
     Step,
-    TreeTime,
 )
 from sessions_app.models.reviews import Check, Review, Worktree
 from sessions_app.models.rules import (
@@ -31,6 +29,7 @@ from sessions_app.models.rules import (
     TreePolicy,
 )
 from sessions_app.models.search import Excerpt, SearchEntry
+from sessions_app.models.sums import Spend, TreeTime
 
 __all__ = [
     "Actor",

@@ -69,7 +69,7 @@ def doing(
     return _running(state, session.now) if session.now else _at_rest(session)
 
 
-@functools.lru_cache(4096)  # Joining markup is a third of what an unchanged row costs.
+@functools.lru_cache(4096)  # Joining markup is slow, and thousands of rows are drawn again and again.
 def _since(at: int) -> str:
     return " · " + moment(at, "since")
 

@@ -167,17 +167,31 @@ def test_every_subagent_in_the_background_as_from_2_3(lab, deck):
     becomes(lambda: (deck.states(root, middle, asker), lab.active()), (["held"] * 3, set()))
 
 
+def sent(deck, call):
+    """The connection of a call whose answer nobody reads."""
+    connection = create_connection(("127.0.0.1", deck.port))
+    connection.sendall(f"{call} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {deck.token()}\r\n\r\n".encode())
+    return connection
+
+
 def test_reads_that_hang_or_are_abandoned_hold_up_no_other_request(lab, proxy, proxied):
     proxied.reaches(session := lab.create("Read by many"), "idle")
     arrived, release = proxy.pause("GET .*/message")
-    request = f"GET /api/v1/sessions/{session}/transcript HTTP/1.1\r\nHost: localhost\r\n"
-    request += f"Authorization: Bearer {proxied.token()}\r\n\r\n"
     with contextlib.ExitStack() as readers:
         for _ in range(20):
-            readers.enter_context(create_connection(("127.0.0.1", proxied.port))).sendall(request.encode())
+            readers.enter_context(sent(proxied, f"GET /api/v1/sessions/{session}/transcript"))
         assert arrived.wait(15)
         assert proxied.http.get("/healthz", timeout=ANSWER_SECONDS / 2).is_success
     assert proxied.http.get("/healthz", timeout=ANSWER_SECONDS / 2).is_success
     release.set()
     assert proxied.items(f"/sessions/{session}/transcript") == []
     assert proxied.log == ""
+
+
+def test_a_request_that_waits_for_its_command_does_not_hold_up_the_exit(lab, proxy, proxied):
+    proxied.reaches(session := lab.run({"Writer": [STREAMING]}), "running")
+    arrived, _ = proxy.pause("POST .*/interrupt")
+    with sent(proxied, f"POST /api/v1/sessions/{session}/stop"):
+        assert arrived.wait(15)
+        proxied.stop()
+    assert (proxied.process.returncode, proxied.log) == (0, "")

@@ -27,9 +27,8 @@ with tempfile.TemporaryDirectory() as folder:
     for name in [name for name in os.environ if name.startswith("FLEETDECK_")]:
         del os.environ[name]
     os.environ |= {"FLEETDECK_DATA_DIR": folder, "DJANGO_SETTINGS_MODULE": "dashboard.settings"}
-    import_module("dashboard.settings").INSTALLED_APPS.remove(
-        "daphne"
-    )  # It makes an event loop, which forks cannot share.
+    # Daphne's app makes an event loop, which forks cannot share.
+    import_module("dashboard.settings").INSTALLED_APPS.remove("daphne")
     django.setup(set_prefix=False)
     for name in _MODULES.split():
         import_module(name)
