@@ -167,8 +167,8 @@ def test_listing_inspecting_steering_and_answering(lab, deck):
     lab.model.scripts |= {"Asker": [ASKING], "Quick": []}
     quick = boss.launch("Quick")
     middle = boss.launch("Middle", [calling(child("Asker")), STREAMING])
-    busy = boss.launch("Busy", [Reply(posing, [shell("exit 3")]), calling(shell("echo halfway; sleep 600"))])
     asker = lab.id_of("Asker")
+    busy = boss.launch("Busy", [Reply(posing, [shell("exit 3")]), calling(shell("echo halfway; sleep 600"))])
     until(lambda: deck.ask_of(asker) and lab.shell_processes())
 
     listed = boss.call("subagent_list").splitlines()

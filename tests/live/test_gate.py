@@ -145,11 +145,21 @@ def test_a_tree_ends_within_a_step_of_its_cap_and_goes_on_when_it_is_raised(gate
 
 @pytest.mark.both
 def test_steps_that_are_not_billed_yet_count_against_the_day_in_every_directory(gate):
-    lab, now = gate.lab, clock.now()
+    lab, now, launching = gate.lab, clock.now(), gate.lab.gate()
+    # Both roots ask before there is a cap, or one tree could use it up before the other has launched anything.
+    scripts = {
+        "Fan": [calling(*[child("Sleeper")] * 6, gate=launching)],
+        "Sleeper": [calling(shell("sleep 600"), **DEAR)],
+    }
+    roots = [lab.run(scripts, project=project) for project in ("shop", "site")]
+    until(lambda: all(map(lab.requests, roots)))
     gate.rule(day=Day(since=now - clock.DAY, until=now, cap=Cap(usd=1), later=Cap(usd=200_000)))
-    sleeper = [calling(shell("sleep 600"), **DEAR)]
-    roots = [lab.run(fan(6, sleeper), project=project) for project in ("shop", "site")]
-    until(lambda: len(lab.shell_processes()) + list(gate.waiting().values()).count("capped") == 12)
+    launching.set()
+
+    def capped():
+        return sum(why == "capped" for one, why in gate.waiting().items() if one not in roots)
+
+    becomes(lambda: len(lab.shell_processes()) + capped(), 12)
     assert abs(spent(lab, *roots) - 0.2) < DEAR_STEP
 
 
