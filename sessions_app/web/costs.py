@@ -132,7 +132,7 @@ def period(params: Params) -> Fragments:
     return {"period-shown": macros("costs").period(edges, over.zone.key)}
 
 
-@region("spend", "rules", pace=2, every=60)
+@region("spend", "fleet", "rules", pace=2, every=60)
 def costs(params: Params) -> Fragments:
     within, kept, lines = (
         scope_in(params, COSTS_RANGE),
