@@ -55,7 +55,7 @@ def get_budget(request: HttpRequest, session_id: str) -> Any:
 def get_tree_policy(request: HttpRequest, session_id: str) -> Any:
     """What is in force, and under `own` the parts that are set on this session itself."""
     session = session_in({"session": session_id})
-    return rules.policy_of(session).model_dump() | {"own": rules.own_policy(session)}
+    return rules.policy_of(session).model_dump() | {"own": rules.own_policy(session.id)}
 
 
 @router.get("/sessions/{session_id}/decisions", auth=VIEWER)

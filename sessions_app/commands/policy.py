@@ -35,8 +35,8 @@ class SetPolicy(SessionCommand):
         return Aim([await engine.sessions.get(self.session_id)], described(self.policy.model_dump(exclude_unset=True)))
 
     async def run(self, engine: Engine, job: Job) -> str:
-        own = await reading(TreePolicy.objects.filter(id=self.session_id).first)
-        merged = (own.parts if own else {}) | self.policy.model_dump(exclude_unset=True)
+        own = await reading(rules.own_policy, self.session_id)
+        merged = own | self.policy.model_dump(exclude_unset=True)
         parts = {name: value for name, value in merged.items() if value is not None}
         await writing(TreePolicy(self.session_id, parts).save)
         hub.publish("rules", f"session:{self.session_id}")

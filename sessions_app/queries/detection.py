@@ -45,7 +45,9 @@ def followed_servers() -> dict[int, Server]:
 
 def working(*, idle_parents: bool = False) -> list[Working]:
     """With `idle_parents`, add the sessions that have ended their turn while a subagent of theirs works on."""
-    found = Session.objects.filter(tree_working__gt=0, deleted=False, working__in=[True, not idle_parents])
+    found = Session.objects.filter(tree_working__gt=0, deleted=False)
+    if not idle_parents:
+        found = found.filter(working=True)
     return [Working(*row) for row in found.values_list(*Working._fields)]
 
 

@@ -69,9 +69,9 @@ def policy_of(session: Session) -> Policy:
     return Policies(preferences().policy, [session.lineage]).of(session.lineage)
 
 
-def own_policy(session: Session) -> dict[str, Any]:
+def own_policy(session_id: str) -> dict[str, Any]:
     """Return the parts that are set on this session itself."""
-    return TreePolicy.objects.filter(id=session.id).values_list("parts", flat=True).first() or {}
+    return TreePolicy.objects.filter(id=session_id).values_list("parts", flat=True).first() or {}
 
 
 def model_names() -> set[str]:

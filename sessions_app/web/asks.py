@@ -22,7 +22,7 @@ from sessions_app.tasks import reading
 from sessions_app.web import permissions
 from sessions_app.web.ask_fields import fields_of
 from sessions_app.web.code import written_out
-from sessions_app.web.fragments import Fragments
+from sessions_app.web.fragments import Fragments, Kept
 from sessions_app.web.pages import page
 from sessions_app.web.regions import region
 from sessions_app.web.rendering import macros, plain_text, problem
@@ -31,7 +31,7 @@ CARDS = 50
 SETTLING = 2 * clock.SECOND
 STEPS_SEARCHED = 20
 CARDS_KEPT = 300
-_cards: dict[str, tuple[object, str]] = {}  # by ask: what its card was drawn from, and the card
+_cards = Kept(CARDS_KEPT)
 
 
 @require_safe
@@ -109,13 +109,13 @@ def _card(group: list[Ask], others: list[Ask], *, stalled: bool) -> str:
     ask = group[0]
     asked = [(one.id, one.detail.get("described")) for one in (*group, *others)]
     inputs = (asked, [one.path for one in group], ask.said, ask.blocks, stalled)
-    kept = _cards.get(ask.id)
-    if kept is None or kept[0] != inputs:
+
+    def draw() -> str:
         view = permissions.view_of(group, others) if ask.kind == "permission" else fields_of(ask)
-        if len(_cards) >= CARDS_KEPT:
-            _cards.clear()
-        kept = _cards[ask.id] = inputs, macros("asks").card(group, view, stalled, _blocked_by(ask), _hides_secret(ask))
-    return kept[1]
+        card: str = macros("asks").card(group, view, stalled, _blocked_by(ask), _hides_secret(ask))
+        return card
+
+    return _cards.drawn(ask.id, inputs, draw)
 
 
 def _hides_secret(ask: Ask) -> bool:

@@ -4,6 +4,7 @@ import hashlib
 import json
 import secrets
 from collections import OrderedDict
+from collections.abc import Callable
 from typing import NamedTuple
 
 Fragments = dict[str, str]  # The HTML of each element of a region, by the element's id.
@@ -39,6 +40,22 @@ def difference(address: str, fragments: Fragments, now: Digest, had: Digest | No
     changed = {key: fragments[key] for key, mark in now.hashes.items() if had is None or had.hashes.get(key) != mark}
     order = None if had and had.order == now.order else list(fragments)
     return json.dumps({"region": address, "order": order, "changed": changed}, ensure_ascii=False)
+
+
+class Kept:
+    """Fragments that need no drawing again for as long as what they were drawn from stays the same."""
+
+    def __init__(self, most: int) -> None:
+        self._most = most
+        self._drawn: dict[str, tuple[object, str]] = {}
+
+    def drawn(self, key: str, inputs: object, draw: Callable[[], str]) -> str:
+        kept = self._drawn.get(key)
+        if kept is None or kept[0] != inputs:
+            if len(self._drawn) >= self._most:
+                self._drawn.clear()
+            kept = self._drawn[key] = inputs, draw()
+        return kept[1]
 
 
 _served: OrderedDict[str, Digest] = OrderedDict()

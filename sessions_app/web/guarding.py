@@ -55,7 +55,7 @@ def budget_dialog(request: HttpRequest) -> HttpResponse:
 def policy_dialog(request: HttpRequest) -> HttpResponse:
     session = session_in(picked(request.GET, "session"))
     above = rules.Policies(rules.preferences().policy, [session.lineage]).of(session.lineage[:-1])
-    return HttpResponse(macros("limits").policy(session, rules.own_policy(session), above))
+    return HttpResponse(macros("limits").policy(session, rules.own_policy(session.id), above))
 
 
 @region("alerts", pace=0.1, on_load=False)

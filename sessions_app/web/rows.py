@@ -17,7 +17,7 @@ from sessions_app.queries.controls import offered
 from sessions_app.web.buttons import Button, on_row
 from sessions_app.web.doing import Doing, doing, shown_state
 from sessions_app.web.findings import row_flags
-from sessions_app.web.fragments import Fragments, element_id
+from sessions_app.web.fragments import Fragments, Kept, element_id
 from sessions_app.web.rendering import DEEPEST_INDENT, indent, macros
 
 LEAVES_IN_LEGEND = 30
@@ -30,7 +30,7 @@ _MARKS = {
     "switch": "model switched",
     "compaction": "compaction",
 }
-_rows: dict[str, tuple[int, str]] = {}  # by session: the hash of what its row was drawn from, and the row
+_rows = Kept(ROWS_KEPT)
 
 
 class Toggle(NamedTuple):
@@ -74,12 +74,11 @@ def _marked(match: search.Match) -> Markup:
 
 def _drawn(view: RowView) -> str:
     """Any change in a tree draws all its rows again, so a row is kept for as long as what it shows stays the same."""
-    shows, kept = hash(view), _rows.get(view.id)
-    if kept is None or kept[0] != shows:
-        if len(_rows) >= ROWS_KEPT:
-            _rows.clear()
-        kept = _rows[view.id] = shows, str(macros("rows").row(view)).replace(_ANY_SESSION, escape(view.id))
-    return kept[1]
+
+    def draw() -> str:
+        return str(macros("rows").row(view)).replace(_ANY_SESSION, escape(view.id))
+
+    return _rows.drawn(view.id, hash(view), draw)
 
 
 def draw_rows(
