@@ -51,6 +51,9 @@ def fails_over(lab, deck, retry_after):
             return Reply("Overloaded", status=529, retry_after=retry_after)
         return Reply("Done.") if request.model == "big" else calling(shell(f"sleep 0.3; echo {request.turn}"))
 
+    # "Spark" names a model only once fleetdeck has read the catalog.
+    until(lambda: lab.call("GET", "/api/model", **{"location[directory]": str(lab.project("shop"))}))
+    until(lambda: "pool/spark" in str(deck.stored("SELECT id FROM sessions_app_model")))
     root = lab.create("Work")
     assert "warning" not in deck.put(f"/sessions/{root}/policy", {"fallback": ["Spark"]})["report"]
     lab.model.scripts["Work"] = script
@@ -70,8 +73,6 @@ def test_the_gate_fails_over_without_waiting_and_goes_back(gated):
 
 
 def test_without_the_gate_the_next_retry_fails_over(lab, deck):
-    until(lambda: lab.call("GET", "/api/model", **{"location[directory]": str(lab.project("shop"))}))
-    until(lambda: "pool/spark" in str(deck.stored("SELECT id FROM sessions_app_model")))
     _, second, *_, last = fails_over(lab, deck, retry_after=2)
     assert (second.model, last.model) == ("spark", "big")
 
